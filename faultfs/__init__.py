@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from faultfs.machine.terms import Violation as Violation
     from faultfs.machine.testing import assert_survives as assert_survives
     from faultfs.models import Device as Device
+    from faultfs.recorders.simdisk import Crashed as Crashed
+    from faultfs.recorders.simdisk import DiskFault as DiskFault
+    from faultfs.recorders.simdisk import SimDisk as SimDisk
     from faultfs.report.schema import Cost as Cost
-    from faultfs.simdisk import Crashed as Crashed
-    from faultfs.simdisk import DiskFault as DiskFault
-    from faultfs.simdisk import SimDisk as SimDisk
     from faultfs.testing import CrashTestFailed as CrashTestFailed
     from faultfs.testing import crashtest as crashtest
     from faultfs.testing import regression_tests as regression_tests
@@ -47,9 +47,9 @@ _HOMES = {
     "Violation": "machine.terms",
     "Cost": "report.schema",
     "Device": "models",
-    "Crashed": "simdisk",
-    "DiskFault": "simdisk",
-    "SimDisk": "simdisk",
+    "Crashed": "recorders.simdisk",
+    "DiskFault": "recorders.simdisk",
+    "SimDisk": "recorders.simdisk",
     "CrashTestFailed": "testing",
     "crashtest": "testing",
     "regression_tests": "testing",

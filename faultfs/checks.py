@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from faultfs.errors import UsageError
-from faultfs.process.calls import completed
+from faultfs.processes.calls import completed
 from faultfs.text import shortened
 
 Check = Callable[[Path, list[Any]], None]

@@ -1,6 +1,6 @@
 """The persistence models: one mechanism, and a row of switches for each file system.
 
-`faultfs.crash.effects` applies the switches, and docs/fault-models.md explains them.
+`faultfs.explore.effects` applies the switches, and docs/fault-models.md explains them.
 """
 
 from typing import Literal

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from faultfs.tree import BLOCK, ROOT, ZEROS, Directory, File, Symlink, Tree
+from faultfs.trace.tree import BLOCK, ROOT, ZEROS, Directory, File, Symlink, Tree
 
 _CHUNK_BLOCKS = 256
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ci.bench.harness import Row, command_seconds, interleaved
 from faultfs.kernel.filesystems import missing
-from faultfs.process.scratch import scratch
+from faultfs.processes.scratch import scratch
 from faultfs.report.folder import load_report
 from faultfs.report.schema import Report
 

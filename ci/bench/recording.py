@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ci.bench.harness import Row, command_seconds, interleaved, seconds
-from faultfs.process.scratch import scratch
+from faultfs.processes.scratch import scratch
 from faultfs.recorders import Acknowledge, Job, Workload
 from faultfs.recorders.strace import record
-from faultfs.trace import Write
-from faultfs.tree import Tree
+from faultfs.trace.operations import Write
+from faultfs.trace.tree import Tree
 
 _BLOCK = 4096
 

@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 
 from ci.bench.harness import Row, command_seconds, interleaved, seconds
 from faultfs import cli
-from faultfs.case import Case
-from faultfs.executor import open_executor
+from faultfs.engine.case import Case
+from faultfs.engine.publish import publish
+from faultfs.processes.pool import open_executor
 from faultfs.report.junit import junit
 from faultfs.report.markdown import markdown
 from faultfs.report.page import page
-from faultfs.report.publish import publish
 from faultfs.report.schema import Finding, Operation, Report, Shard
 from faultfs.report.terminal import report_text
 

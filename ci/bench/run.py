@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from ci.bench.harness import Row, command_seconds, interleaved, seconds
-from faultfs.process.scratch import scratch
+from faultfs.processes.scratch import scratch
 
 _FAULTFS = [sys.executable, "-m", "faultfs"]
 

@@ -14,7 +14,7 @@ from faultfs import SimDisk, cli
 from faultfs.machine.examples import run_example
 from faultfs.machine.findings import build_case
 from faultfs.machine.verify import Options, examine, job_of
-from faultfs.tree import Tree
+from faultfs.trace.tree import Tree
 from stateful.machines import SwiftStoreMachine
 from swiftstore import Engine
 

@@ -10,7 +10,7 @@ import msgspec
 
 from ci.mutation.judge import Judge, Kill
 from ci.mutation.mutants import STORE, Mutant
-from faultfs.executor import Died, Executor
+from faultfs.processes.pool import Died, Executor
 
 _ALONE_EXAMPLES = 3
 _ROUND_EXAMPLES = 36

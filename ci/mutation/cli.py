@@ -18,7 +18,7 @@ from ci.mutation.campaign import Campaign, UnsoundError
 from ci.mutation.judge import HANG, NO_IMPORT, Kill
 from ci.mutation.mutants import Mutant, mutmut_mutants, sync_removals
 from faultfs.cli.options import DEFAULT_OUT
-from faultfs.executor import open_executor
+from faultfs.processes.pool import open_executor
 
 UNEXPLAINED = "UNEXPLAINED"
 _MEMORY_BYTES = 2 * 2**30

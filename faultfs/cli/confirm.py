@@ -4,15 +4,15 @@ import argparse
 from pathlib import Path
 
 from faultfs import cli
-from faultfs.case import Case
 from faultfs.cli import options
+from faultfs.engine.case import Case
+from faultfs.engine.publish import render
 from faultfs.errors import UsageError
 from faultfs.kernel.confirmation import DEFAULT_STATES, Attempt, Effort, confirm
 from faultfs.kernel.filesystems import FILE_SYSTEMS, require
 from faultfs.program.options import MAX_STATES
 from faultfs.report import folder, words
 from faultfs.report.progress import progress
-from faultfs.report.publish import render
 from faultfs.report.schema import Confirmation, Finding
 from faultfs.text import counted, printable
 

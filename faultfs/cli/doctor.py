@@ -11,11 +11,11 @@ from pathlib import Path
 from faultfs.cli import PASS
 from faultfs.errors import FaultfsError, InconclusiveError
 from faultfs.kernel.filesystems import FILE_SYSTEMS, missing
-from faultfs.process.scratch import scratch
+from faultfs.processes.scratch import scratch
 from faultfs.recorders import Acknowledge, Job, Recorded, Recorder, Workload, python, strace
 from faultfs.snapshot import read_tree
 from faultfs.text import printable
-from faultfs.trace import Write
+from faultfs.trace.operations import Write
 
 _TIMEOUT_SECONDS = 60
 _NEEDS_STRACE = "This needs the strace recorder, above."

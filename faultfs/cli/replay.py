@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from faultfs import cli
-from faultfs.case import Case, Replayed
+from faultfs.engine.case import Case, Replayed
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.program.relocation import placed
 from faultfs.report.folder import CASES, REPORT

@@ -4,12 +4,12 @@ import argparse
 import os
 from pathlib import Path
 
-from faultfs.case import Case
 from faultfs.cli.options import add_output
+from faultfs.engine.case import Case
+from faultfs.engine.merge import merge
+from faultfs.engine.publish import conclude
 from faultfs.errors import UsageError
 from faultfs.report import folder
-from faultfs.report.merge import merge
-from faultfs.report.publish import conclude
 from faultfs.report.schema import Report
 
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from faultfs.cli import options as shared_options
+from faultfs.engine.publish import conclude
 from faultfs.errors import UsageError
 from faultfs.models import MODELS, Device
 from faultfs.program import Options, Program, examine
@@ -14,7 +15,6 @@ from faultfs.program.options import (
     RECORDERS,
 )
 from faultfs.report.progress import progress
-from faultfs.report.publish import conclude
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

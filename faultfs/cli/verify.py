@@ -28,10 +28,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     # Hypothesis is slow to import, and `--help` has no need of it.
+    from faultfs.engine.publish import conclude
     from faultfs.machine.target import DEFAULT_TARGET, load_machine
     from faultfs.machine.verify import Options, examine
     from faultfs.report.progress import progress
-    from faultfs.report.publish import conclude
 
     shared = options.read_shared(args, ALL_FAULTS)
     machine = load_machine(DEFAULT_TARGET if args.target is None else args.target)

@@ -5,9 +5,9 @@ from itertools import takewhile
 from random import Random
 
 from faultfs.kernel.steering import Steering, Temper
-from faultfs.recording import Recording
 from faultfs.report.schema import Operation
-from faultfs.trace import Write
+from faultfs.trace.operations import Write
+from faultfs.trace.recording import Recording
 
 _HARMED = ("lost", "torn", "garbled")
 _MAX_STALLS = 10

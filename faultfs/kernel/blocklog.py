@@ -11,7 +11,7 @@ from itertools import islice
 from random import Random
 from typing import NamedTuple
 
-from faultfs.crash.state import WHOLE
+from faultfs.explore.state import WHOLE
 
 
 class BlockWrite(NamedTuple):

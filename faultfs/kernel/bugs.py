@@ -9,9 +9,9 @@ from itertools import product
 
 from faultfs.kernel.blocklog import Played
 from faultfs.kernel.takes import RealState
-from faultfs.recording import Recording
-from faultfs.trace import Ack, Sync, Trace, Truncate
-from faultfs.tree import BLOCK, File, Tree
+from faultfs.trace.operations import Ack, Sync, Trace, Truncate
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import BLOCK, File, Tree
 
 UNFLUSHED_SYNC = "syncfs returned without flushing the disk"
 UNCUT_TAIL = "bytes that a synced truncation had cut off came back when the file grew"

@@ -10,9 +10,10 @@ from random import Random
 from typing import NamedTuple
 
 from faultfs import documents
-from faultfs.case import Case
-from faultfs.crash import Crash, describe
+from faultfs.engine.case import Case
+from faultfs.engine.words import describe
 from faultfs.errors import InconclusiveError, UsageError
+from faultfs.explore import Crash
 from faultfs.kernel.aim import aimed
 from faultfs.kernel.examination import examine
 from faultfs.kernel.player import lay_out, play
@@ -23,8 +24,8 @@ from faultfs.program.options import CRASH_FAULTS
 from faultfs.report.progress import Advance
 from faultfs.report.schema import Confirmation, Finding
 from faultfs.text import counted
-from faultfs.trace import Trace
-from faultfs.tree import Tree
+from faultfs.trace.operations import Trace
+from faultfs.trace.tree import Tree
 
 DEFAULT_STATES = 2000
 

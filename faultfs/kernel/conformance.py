@@ -7,7 +7,8 @@ from random import Random
 
 import hypothesis
 
-from faultfs.crash import Crash, PowerLoss, describe
+from faultfs.engine.words import describe
+from faultfs.explore import Crash, PowerLoss
 from faultfs.kernel.blocklog import Played
 from faultfs.kernel.bugs import without_bugs
 from faultfs.kernel.explain import explain
@@ -18,9 +19,9 @@ from faultfs.kernel.sequences import SEQUENCES, Step, trace_of
 from faultfs.kernel.steering import Temper
 from faultfs.kernel.takes import RealState, real_states
 from faultfs.models import Model
-from faultfs.recording import Recording
-from faultfs.trace import Trace
-from faultfs.tree import File, Tree
+from faultfs.trace.operations import Trace
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import File, Tree
 
 _MAX_IMAGES = 32
 """For each recording. New sequences bring new states sooner than more images do."""

@@ -9,7 +9,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from faultfs.case import Case
+from faultfs.engine.case import Case
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.kernel.aim import aimed
 from faultfs.kernel.filesystems import require

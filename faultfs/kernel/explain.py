@@ -3,7 +3,7 @@
 Trying every crash would take too long, so the tree guides the search. Each entry, and each file's
 size, was set last by one effect: that one is kept, and all later ones on it are lost. A choice of
 these is sound if nothing kept needs something lost. Data is then matched unit by unit. What an
-effect needs, and what forces it, comes from `faultfs.crash` alone. Modes are out of scope.
+effect needs, and what forces it, comes from `faultfs.explore` alone. Modes are out of scope.
 """
 
 import math
@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from faultfs.crash import Crash, PowerLoss
-from faultfs.crash.effects import MASK_BIT_BYTES, Data, Effect, Entry, Name, Resize, unit_masks
-from faultfs.crash.moment import Fates
-from faultfs.crash.state import LOST, Fate, Reuse
-from faultfs.trace import Map
-from faultfs.tree import BLOCK, ROOT, ZEROS, Directory, File, Symlink, Tree, blocks_in
+from faultfs.explore import Crash, PowerLoss
+from faultfs.explore.effects import MASK_BIT_BYTES, Data, Effect, Entry, Name, Resize, unit_masks
+from faultfs.explore.moment import Fates
+from faultfs.explore.state import LOST, Fate, Reuse
+from faultfs.trace.operations import Map
+from faultfs.trace.tree import BLOCK, ROOT, ZEROS, Directory, File, Symlink, Tree, blocks_in
 
 Goal = Callable[["_Choice"], Iterator["_Choice"]]
 """Yields each way to extend a choice so that one more part of the tree is explained."""

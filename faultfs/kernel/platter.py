@@ -2,9 +2,9 @@
 
 import time
 
-from faultfs.crash.state import WHOLE
+from faultfs.explore.state import WHOLE
 from faultfs.kernel.blocklog import BlockWrite, Image
-from faultfs.tree import BLOCK, ZEROS, blocks_in
+from faultfs.trace.tree import BLOCK, ZEROS, blocks_in
 
 SECTOR = 512
 DISK_BYTES = 4 << 30

@@ -11,9 +11,8 @@ from faultfs.kernel import linux
 from faultfs.kernel.blocklog import Played
 from faultfs.kernel.rig import Rig
 from faultfs.kernel.steering import Temper, steered
-from faultfs.recording import Recording
 from faultfs.snapshot import write_tree
-from faultfs.trace import (
+from faultfs.trace.operations import (
     Allocate,
     Chmod,
     Create,
@@ -26,7 +25,8 @@ from faultfs.trace import (
     Truncate,
     Write,
 )
-from faultfs.tree import OUTSIDE, ROOT, Directory, File, Tree
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import OUTSIDE, ROOT, Directory, File, Tree
 
 
 def _flat(name: str) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from faultfs import documents
-from faultfs.case import Case, Replayed
+from faultfs.engine.case import Case, Replayed
 from faultfs.errors import UsageError
 from faultfs.kernel.examination import examine
 from faultfs.program import Options, Program

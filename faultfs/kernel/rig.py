@@ -18,14 +18,14 @@ from random import Random
 from typing import Any, TypeVar
 
 from faultfs.errors import InconclusiveError, UsageError
-from faultfs.executor import Died, open_executor
 from faultfs.kernel import blocklog, linux
 from faultfs.kernel.blocklog import Image, Log
 from faultfs.kernel.filesystems import FileSystem, find_tool, require
 from faultfs.kernel.platter import MAX_LOG_BYTES, Platter
-from faultfs.process.scratch import make_root
+from faultfs.processes.pool import Died, open_executor
+from faultfs.processes.scratch import make_root
 from faultfs.snapshot import read_tree
-from faultfs.tree import BLOCK, Tree
+from faultfs.trace.tree import BLOCK, Tree
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeVar
 
 from hypothesis import strategies as st
 
-from faultfs.recording import Recording
-from faultfs.trace import Allocate, Link, Remove, Rename, Sync, Trace, Truncate, Write
-from faultfs.tree import ROOT, Directory, File, Node
+from faultfs.trace.operations import Allocate, Link, Remove, Rename, Sync, Trace, Truncate, Write
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import ROOT, Directory, File, Node
 
 T = TypeVar("T")
 

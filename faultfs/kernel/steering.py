@@ -13,8 +13,8 @@ from random import Random
 
 from faultfs.kernel import linux
 from faultfs.kernel.rig import Rig
-from faultfs.recording import Recording
-from faultfs.tree import BLOCK, blocks_in
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import BLOCK, blocks_in
 
 _STALL_SECONDS = 0.1
 _HEAD_START_SECONDS = 0.005

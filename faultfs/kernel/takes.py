@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import compress, islice
 from random import Random
 
-from faultfs import process
+from faultfs import processes
 from faultfs.errors import InconclusiveError
 from faultfs.kernel.blocklog import Image, Played, epochs
 from faultfs.kernel.rig import Rig
@@ -15,10 +15,10 @@ from faultfs.program import Program
 from faultfs.program.lab import require_success, run_setup
 from faultfs.recorders import Job, strace
 from faultfs.recorders.outside import insiders
-from faultfs.recording import Recording
 from faultfs.snapshot import read_tree
-from faultfs.trace import Trace
-from faultfs.tree import Tree
+from faultfs.trace.operations import Trace
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import Tree
 
 _MIN_IMAGES = 24
 _IMAGES_PER_EPOCH = 4
@@ -63,7 +63,7 @@ class Studio:
 
     def _record(self, temper: Temper, random: Random, seconds: float) -> Take:
         rig, work = self._rig, self._program.workload
-        workload = work if isinstance(work, str) else process.plain_function(work)
+        workload = work if isinstance(work, str) else processes.plain_function(work)
         with steered(rig, temper, random) as steering:
             pauses = _Pauses(rig, steering)
             recorded = strace.record(

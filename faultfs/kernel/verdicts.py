@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from faultfs import documents
-from faultfs.case import Case, pack
-from faultfs.crash import Crash, PowerLoss, describe
+from faultfs.engine.case import Case, pack
+from faultfs.engine.words import describe
+from faultfs.explore import Crash, PowerLoss
 from faultfs.kernel.explain import explain
 from faultfs.kernel.takes import RealState, Take
 from faultfs.models import MODELS
@@ -25,8 +26,8 @@ from faultfs.program.sweep import Lane
 from faultfs.report.schema import Finding, Kind
 from faultfs.report.verdict import identity
 from faultfs.snapshot import differences
-from faultfs.trace import Ack
-from faultfs.tree import Tree
+from faultfs.trace.operations import Ack
+from faultfs.trace.tree import Tree
 
 _EXPLAIN_SECONDS = 5.0
 _MAX_DIFFERENCES = 5

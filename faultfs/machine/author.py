@@ -6,17 +6,17 @@ from random import Random
 
 from msgspec.structs import replace
 
-from faultfs.crash import Crash
 from faultfs.errors import UsageError
+from faultfs.explore import Crash
 from faultfs.machine.arguments import can_run
 from faultfs.machine.history import History
 from faultfs.machine.job import Job
 from faultfs.machine.steps import EVICT, IDLE, OPEN, Cut, Step, Steps, with_changes
 from faultfs.machine.sweep import Lens
-from faultfs.simdisk import DiskFault
-from faultfs.simdisk.faults import CALLS, Call, FaultKind
-from faultfs.trace import Ack, Sync
-from faultfs.tree import BLOCK
+from faultfs.recorders.simdisk import DiskFault
+from faultfs.recorders.simdisk.faults import CALLS, Call, FaultKind
+from faultfs.trace.operations import Ack, Sync
+from faultfs.trace.tree import BLOCK
 
 _MAX_REJECTED_DRAWS = 50
 _MAX_PROBES = 40

@@ -22,8 +22,8 @@ from faultfs.machine.terms import (
     Violation,
 )
 from faultfs.models import MODELS, Device
+from faultfs.recorders.simdisk import DiskFault, SimDisk
 from faultfs.report.schema import Cost
-from faultfs.simdisk import DiskFault, SimDisk
 
 Store = TypeVar("Store")
 Observation = TypeVar("Observation")

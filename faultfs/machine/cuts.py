@@ -8,9 +8,9 @@ from bisect import bisect_left
 
 from msgspec.structs import replace
 
-from faultfs.crash import Crash, PowerLoss, Space
-from faultfs.crash.effects import Data, Effect, unit_masks
-from faultfs.crash.state import LOST, Fate
+from faultfs.explore import Crash, PowerLoss, Space
+from faultfs.explore.effects import Data, Effect, unit_masks
+from faultfs.explore.state import LOST, Fate
 
 
 def detach(space: Space, crash: Crash) -> Crash:

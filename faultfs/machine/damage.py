@@ -3,7 +3,7 @@
 from random import Random
 
 from faultfs.machine.terms import Damage
-from faultfs.tree import BLOCK, ZEROS, Directory, File, Tree
+from faultfs.trace.tree import BLOCK, ZEROS, Directory, File, Tree
 
 _KINDS = ("bit",) * 5 + ("zeroed",) * 3 + ("misdirected",) * 4 + ("cut-short",) * 2 + ("missing",)
 

@@ -20,7 +20,7 @@ from faultfs.machine.search import Search, reproduce
 from faultfs.machine.steps import OPEN, Step, Steps, fault_of
 from faultfs.machine.sweep import Judged, Lens, sweep
 from faultfs.machine.terms import Loss, Violation
-from faultfs.simdisk.faults import CALLS, FaultKind
+from faultfs.recorders.simdisk.faults import CALLS, FaultKind
 
 _THEMES = (
     *("sweep", "fsync", "again", "eio", "recovery", "damage"),

@@ -6,8 +6,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from faultfs import documents
-from faultfs.case import Case, pack
-from faultfs.crash import Crash, describe
+from faultfs.engine.case import Case, pack
+from faultfs.engine.words import describe
+from faultfs.explore import Crash
 from faultfs.machine import values
 from faultfs.machine.history import Done, History
 from faultfs.machine.isolation import dies

@@ -11,8 +11,8 @@ from typing import Any, Self
 from hypothesis.errors import UnsatisfiedAssumption
 from msgspec.structs import replace
 
-from faultfs.crash import Crash, Kill, evict, space_of
 from faultfs.errors import FaultfsError
+from faultfs.explore import Crash, Kill, evict, space_of
 from faultfs.machine import cuts
 from faultfs.machine.arguments import Arguments, Unfit, add_to_bundles, can_run
 from faultfs.machine.base import Restart
@@ -21,10 +21,10 @@ from faultfs.machine.mistakes import asserted, blamed, called, users_error
 from faultfs.machine.rig import Raised, Rig
 from faultfs.machine.steps import EVICT, IDLE, OPEN, Cut, Step, Steps
 from faultfs.machine.terms import Loss
-from faultfs.simdisk import Crashed, SimDisk
-from faultfs.simdisk.faults import Call
-from faultfs.trace import Ack, Sync, Trace
-from faultfs.tree import Tree
+from faultfs.recorders.simdisk import Crashed, SimDisk
+from faultfs.recorders.simdisk.faults import Call
+from faultfs.trace.operations import Ack, Sync, Trace
+from faultfs.trace.tree import Tree
 
 
 @dataclass

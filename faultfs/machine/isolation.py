@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from faultfs.executor import Died, breadcrumb, open_executor
 from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Witness, fatal_outcome
 from faultfs.machine.rig import Reached, Rig
 from faultfs.machine.search import run_steps
 from faultfs.machine.steps import Steps
+from faultfs.processes.pool import Died, breadcrumb, open_executor
 
 Work = Callable[[int | None], object]
 """Runs with a `Rig` that stops at the given call."""

@@ -12,10 +12,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from faultfs.crash import Crash
+from faultfs.explore import Crash
 from faultfs.machine.terms import Aftermath
-from faultfs.simdisk import SimDisk
-from faultfs.trace import Ack, Trace
+from faultfs.recorders.simdisk import SimDisk
+from faultfs.trace.operations import Ack, Trace
 
 
 @dataclass(slots=True)

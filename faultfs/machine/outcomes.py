@@ -8,9 +8,9 @@ from typing import Literal
 from msgspec import Struct
 
 from faultfs.checks import Mismatch
-from faultfs.executor import Died
 from faultfs.machine.steps import OPEN, Steps
 from faultfs.machine.terms import Loss, Violation
+from faultfs.processes.pool import Died
 from faultfs.text import counted, shortened
 
 WORKS = "works"
@@ -95,7 +95,7 @@ def fatal_outcome(died: Died, steps: Steps) -> Outcome:
 
 
 def _stack(error: BaseException) -> str:
-    from faultfs.process import user_traceback
+    from faultfs.processes import user_traceback
 
     return user_traceback(error)
 

@@ -10,10 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from faultfs import documents
-from faultfs.case import Case, Replayed
-from faultfs.crash import Crash
+from faultfs.engine.case import Case, Replayed
 from faultfs.errors import InconclusiveError, UsageError
-from faultfs.executor import Died, open_executor
+from faultfs.explore import Crash
 from faultfs.machine.findings import case_of
 from faultfs.machine.history import History
 from faultfs.machine.isolation import locate
@@ -26,8 +25,9 @@ from faultfs.machine.sweep import Lens, sweep
 from faultfs.machine.target import Target, load_target, validate
 from faultfs.machine.terms import ALL_FAULTS, Configuration, Loss
 from faultfs.models import MODELS
-from faultfs.trace import Trace
-from faultfs.tree import Tree
+from faultfs.processes.pool import Died, open_executor
+from faultfs.trace.operations import Trace
+from faultfs.trace.tree import Tree
 
 _STATES, _STATES_PER_VARIATION = 600, 40
 _LOSSES_PER_CUT = 4

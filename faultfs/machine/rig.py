@@ -5,15 +5,15 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from faultfs.errors import FaultfsError, InconclusiveError, UsageError
-from faultfs.executor import breadcrumb
 from faultfs.machine.arguments import Arguments, rules_of
 from faultfs.machine.base import Machine
 from faultfs.machine.journal import Journal
 from faultfs.machine.mistakes import asserted, blamed, called
 from faultfs.machine.steps import Steps
 from faultfs.machine.terms import Aftermath, Loss, Violation
-from faultfs.simdisk import DiskFault, SimDisk
-from faultfs.tree import Tree
+from faultfs.processes.pool import breadcrumb
+from faultfs.recorders.simdisk import DiskFault, SimDisk
+from faultfs.trace.tree import Tree
 
 _MAX_CACHED_RECOVERIES = 4000
 

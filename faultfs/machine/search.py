@@ -5,7 +5,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from faultfs.crash import Crash
+from faultfs.explore import Crash
 from faultfs.machine.history import History
 from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Symptom, Witness, outcome_of, symptom_of

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from faultfs.crash import Crash, space_of
-from faultfs.crash.state import LOST
+from faultfs.explore import Crash, space_of
+from faultfs.explore.state import LOST
 from faultfs.machine.cuts import detach
 from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Witness

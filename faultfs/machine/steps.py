@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from faultfs.crash import Crash
+from faultfs.explore import Crash
 from faultfs.machine.terms import ALL_FAULTS, Damage
-from faultfs.simdisk import DiskFault
+from faultfs.recorders.simdisk import DiskFault
 
 OPEN = "(open)"
 """A new process opens the store, and what it reads is checked."""

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from faultfs.crash import Crash, Space, State, space_of
+from faultfs.explore import Crash, Space, State, space_of
 from faultfs.machine.cuts import detach
 from faultfs.machine.damage import choose_damage, damaged
 from faultfs.machine.history import History
@@ -17,7 +17,7 @@ from faultfs.machine.rig import Verdict
 from faultfs.machine.steps import OPEN, Cut, Step, Steps
 from faultfs.machine.terms import Aftermath, Damage
 from faultfs.models import DEFAULT_DEVICE, Device
-from faultfs.tree import Tree
+from faultfs.trace.tree import Tree
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def load_machine(target: str) -> type[Machine]:
     except UsageError:
         raise
     except Exception as error:
-        from faultfs.process import user_traceback
+        from faultfs.processes import user_traceback
 
         raise UsageError(f"Cannot import {where}:\n{user_traceback(error)}") from None
     found: Any = module

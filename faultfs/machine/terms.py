@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from faultfs.errors import UsageError
 from faultfs.models import Device
+from faultfs.recorders.simdisk import DiskFault
 from faultfs.report.schema import Kind
-from faultfs.simdisk import DiskFault
-from faultfs.tree import Tree
+from faultfs.trace.tree import Tree
 
 ALL_FAULTS = ("kill", "power", "recovery", "short", "enospc", "eio", "capacity", "fsync", "damage")
 """From the simplest on. A failure is put down to the first of these that is enough for it."""

@@ -5,11 +5,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from faultfs.engine.publish import publish
 from faultfs.errors import UsageError
 from faultfs.machine.base import Machine
 from faultfs.machine.target import validate
 from faultfs.machine.verify import Options, examine
-from faultfs.report.publish import publish
 from faultfs.report.schema import Report
 from faultfs.report.terminal import finding_text
 from faultfs.report.verdict import doubts

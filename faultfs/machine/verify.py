@@ -9,10 +9,9 @@ from functools import partial
 from itertools import chain, count
 from pathlib import Path
 
-from faultfs.case import Case
 from faultfs.cli.options import chosen
+from faultfs.engine.case import Case
 from faultfs.errors import InconclusiveError, UsageError
-from faultfs.executor import Died, Executor, open_executor
 from faultfs.machine.base import Machine
 from faultfs.machine.examples import Failure, run_example
 from faultfs.machine.findings import build_case
@@ -25,6 +24,7 @@ from faultfs.machine.tally import Cause, Tally
 from faultfs.machine.target import target_of, validate
 from faultfs.machine.terms import ALL_DEVICES, ALL_FAULTS, Configuration
 from faultfs.models import MODELS
+from faultfs.processes.pool import Died, Executor, open_executor
 from faultfs.report.progress import Advance
 from faultfs.report.schema import Finding, Report, Shard
 from faultfs.report.verdict import run_key, settle

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from faultfs.crash import Paths, space_of
+from faultfs.explore import space_of
 from faultfs.program.causes import Cause, Causes, Change, harmed, pattern
 from faultfs.program.judge import Judge, OutOfTime
 from faultfs.program.sweep import Lane, lanes_of
-from faultfs.recording import Recording
-from faultfs.trace import Ack, Chmod, Create, Link, Map, Op, Remove, Rename, Sync, Trace
-from faultfs.tree import OUTSIDE, Directory, Node
+from faultfs.trace.operations import Ack, Chmod, Create, Link, Map, Op, Remove, Rename, Sync, Trace
+from faultfs.trace.paths import Paths
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import OUTSIDE, Directory, Node
 
 _MAX_CHECKS = 600
 """For each piece of advice, besides one for each operation. What needs more is not given."""

@@ -11,13 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from faultfs.crash import Crash, Kill, Paths, PowerLoss, Space
+from faultfs.explore import Crash, Kill, PowerLoss, Space
 from faultfs.program.judge import Judge, OutOfTime
 from faultfs.program.sweep import Lane
-from faultfs.recording import Recording
 from faultfs.report.schema import Kind
-from faultfs.trace import Ack, Map, NameOp, Op, Remove, Rename, Sync, Trace
-from faultfs.tree import ROOT
+from faultfs.trace.operations import Ack, Map, NameOp, Op, Remove, Rename, Sync, Trace
+from faultfs.trace.paths import Paths
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import ROOT
 
 MAX_CAUSES = 16
 _MAX_CHECKS = 3000

@@ -11,11 +11,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from faultfs import process
+from faultfs import processes
 from faultfs.program import purity
 from faultfs.program.ledger import Changes, Ledger
 from faultfs.report.schema import Kind
-from faultfs.tree import File
+from faultfs.trace.tree import File
 
 QUICK_PREFIXES = 4
 
@@ -56,7 +56,7 @@ def attempt(
     try:
         # A check that returns its verdict, and does not raise it, must not pass for that.
         with _assertions_of_threads():
-            if process.completed(check(root, acked)) is False:
+            if processes.completed(check(root, acked)) is False:
                 return Failure("The check returned False.")
     except BaseException as error:
         if isinstance(error, SystemExit) and not error.code:
@@ -66,7 +66,7 @@ def attempt(
         from faultfs.checks import Mismatch
 
         shown = (error.expected, error.recovered) if isinstance(error, Mismatch) else ("", "")
-        return Failure(process.user_traceback(error), *shown)
+        return Failure(processes.user_traceback(error), *shown)
     return None
 
 
@@ -91,7 +91,7 @@ def _assertions_of_threads() -> Iterator[None]:
         raise failed[0]
 
 
-def failure_of(ended: process.Ended, value: Failure | None) -> Failure | None:
+def failure_of(ended: processes.Ended, value: Failure | None) -> Failure | None:
     if ended.failure:
         return Failure(ended.failure, hung=ended.timed_out)
     if value is not None and ended.output:
@@ -119,7 +119,7 @@ class Checker:
 
     def __init__(
         self,
-        check: process.Work,
+        check: processes.Work,
         root: Path,
         preload: Sequence[str] = (),
         notes_writes: bool = False,
@@ -130,7 +130,7 @@ class Checker:
         self._ledger = Ledger(notes_writes)
         work = check if isinstance(check, str) else partial(attempt, check, root)
         guard = None if isinstance(check, str) else purity.guard(check)
-        self._runner = process.Runner(
+        self._runner = processes.Runner(
             work, root, finalize=False, guard=guard, prepare=self._prepare
         )
         self._ledger.connect()

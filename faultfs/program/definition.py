@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from faultfs.errors import UsageError
-from faultfs.process import Work, user_traceback
+from faultfs.processes import Work, user_traceback
 from faultfs.program.options import DEFAULT_TIMEOUT_SECONDS
 
 MAX_SCENARIO_BYTES = 16 << 20

@@ -9,12 +9,12 @@ from pathlib import Path
 from random import Random
 from tempfile import gettempdir
 
-from faultfs.case import Case
-from faultfs.crash import Crash
-from faultfs.crash.sampling import spread
+from faultfs.engine.case import Case
 from faultfs.errors import InconclusiveError, UsageError
-from faultfs.executor import Died, Executor, open_executor
-from faultfs.process.scratch import scratch
+from faultfs.explore import Crash
+from faultfs.explore.sampling import spread
+from faultfs.processes.pool import Died, Executor, open_executor
+from faultfs.processes.scratch import scratch
 from faultfs.program import advice, uncrashed
 from faultfs.program.definition import Program
 from faultfs.program.findings import RECOVERY, explain, tally

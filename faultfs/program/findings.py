@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from faultfs import documents
-from faultfs.case import Case, pack
-from faultfs.crash import Crash, describe
+from faultfs.engine.case import Case, pack
+from faultfs.engine.words import describe
+from faultfs.explore import Crash
 from faultfs.models import MODELS
 from faultfs.program.advice import advise
 from faultfs.program.causes import Cause, Causes, Change, harmed, pattern

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from faultfs.case import Case
+from faultfs.engine.case import Case
 from faultfs.models import MODELS
 from faultfs.report.schema import Cell, Outcome
 

@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from faultfs.crash import GARBAGE, Crash, Space, State
+from faultfs.explore import GARBAGE, Crash, Space, State
 from faultfs.program.checker import classify
 from faultfs.program.lab import Lab
-from faultfs.trace import Ack, Map, Trace
-from faultfs.tree import BLOCK, File, Tree, blocks_in
+from faultfs.trace.operations import Ack, Map, Trace
+from faultfs.trace.tree import BLOCK, File, Tree, blocks_in
 
 Result = Literal["pass", "lost", "corrupt", "inconclusive"]
 """`inconclusive` fails only with garbage in a file that is mapped."""

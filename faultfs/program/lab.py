@@ -8,9 +8,9 @@ from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
-from faultfs import process
+from faultfs import processes
 from faultfs.errors import InconclusiveError, UsageError
-from faultfs.process.scratch import make_root, scratch
+from faultfs.processes.scratch import make_root, scratch
 from faultfs.program import probe, relocation
 from faultfs.program.checker import Checker, Failure, lines
 from faultfs.program.definition import Program
@@ -18,7 +18,7 @@ from faultfs.program.options import Options
 from faultfs.program.stage import Stage
 from faultfs.recorders import Job, Recorded, strace
 from faultfs.snapshot import read_tree, write_tree
-from faultfs.tree import Tree
+from faultfs.trace.tree import Tree
 
 MAX_SETUP_FILES = 200_000
 MAX_SETUP_BYTES = 4 << 30
@@ -29,8 +29,8 @@ _SLOWDOWN = 20
 def run_setup(program: Program, root: Path, timeout_seconds: float) -> None:
     setup = program.setup
     if setup:
-        work = setup if isinstance(setup, str) else process.plain_function(setup)
-        ended = process.run(work, root, root, timeout_seconds=timeout_seconds)
+        work = setup if isinstance(setup, str) else processes.plain_function(setup)
+        ended = processes.run(work, root, root, timeout_seconds=timeout_seconds)
         require_success("setup", ended.failure, ended.timed_out)
 
 
@@ -181,8 +181,10 @@ class Lab:
             function: Callable[..., object] = check
             return self._record(lambda path, _: function(path, acked), root, image, {})
 
-    def _record(self, work: process.Work, root: Path, base: Tree, job: dict[str, Any]) -> Recorded:
-        workload = work if isinstance(work, str) else process.plain_function(work)
+    def _record(
+        self, work: processes.Work, root: Path, base: Tree, job: dict[str, Any]
+    ) -> Recorded:
+        workload = work if isinstance(work, str) else processes.plain_function(work)
         whole = replace(Job(workload, root, base, self.options.timeout_seconds), **job)
         recorded = self._run_recorder(whole)
         return replace(recorded, trace=relocation.portable(recorded.trace, root))

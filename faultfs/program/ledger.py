@@ -11,9 +11,9 @@ import socket
 import sys
 from dataclasses import dataclass, field
 
-from faultfs.process import Runner
+from faultfs.processes import Runner
 from faultfs.recorders.strace import seccomp
-from faultfs.tree import BLOCK, blocks_in
+from faultfs.trace.tree import BLOCK, blocks_in
 
 _DESCRIPTOR_ARGUMENTS = {
     **dict.fromkeys(("write", "writev", "pwrite64", "pwritev", "pwritev2"), 0),

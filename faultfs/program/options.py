@@ -2,8 +2,8 @@
 
 from msgspec import Struct, structs
 
-from faultfs.crash import DEFAULT_LIMIT
 from faultfs.errors import UsageError
+from faultfs.explore import DEFAULT_LIMIT
 from faultfs.models import DEFAULT_DEVICE, MODELS, Device
 from faultfs.recorders import ErrorFault
 from faultfs.report.schema import Shard

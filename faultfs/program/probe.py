@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from faultfs import process
-from faultfs.process.scratch import scratch
+from faultfs import processes
+from faultfs.processes.scratch import scratch
 from faultfs.program.checker import Failure, attempt, failure_of, lines
 
 
@@ -26,11 +26,11 @@ class Probed(NamedTuple):
     """What it ran in other processes, unseen."""
 
 
-def probe(check: process.Work, root: Path, acked: list[Any], timeout_seconds: float) -> Probed:
+def probe(check: processes.Work, root: Path, acked: list[Any], timeout_seconds: float) -> Probed:
     if isinstance(check, str):
-        ended = process.run(check, root, timeout_seconds=timeout_seconds, stdin=lines(acked))
+        ended = processes.run(check, root, timeout_seconds=timeout_seconds, stdin=lines(acked))
         return Probed(failure_of(ended, None), commands=(check,))
-    with process.Runner(lambda: _Spy(root).run(check, acked), root, finalize=False) as runner:
+    with processes.Runner(lambda: _Spy(root).run(check, acked), root, finalize=False) as runner:
         ended = runner.call(timeout_seconds=timeout_seconds)
     probed: Probed = ended.value or Probed(None)
     return probed._replace(failure=failure_of(ended, probed.failure))
@@ -43,7 +43,7 @@ def command_looks(check: str, root: Path, acked: list[Any], timeout_seconds: flo
     with scratch() as folder:
         log = folder / "calls"
         traced = shlex.join(["strace", "-fqo", str(log), "-etrace=%file", "sh", "-c", check])
-        process.run(traced, root, timeout_seconds=timeout_seconds, stdin=lines(acked))
+        processes.run(traced, root, timeout_seconds=timeout_seconds, stdin=lines(acked))
         text = log.read_text(errors="replace") if log.exists() else ""
     paths = re.findall(r'^\d+ +(?!getcwd)\w+\((?:AT_FDCWD, )?"([^"]+)"', text, re.MULTILINE)
     return any(_is_below(path, str(root), str(root)) for path in paths)

@@ -19,7 +19,7 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from faultfs.process.calls import Guard
+from faultfs.processes.calls import Guard
 
 _STATELESS_MODULES = re.compile(
     "_hashlib|_io|_sqlite3|_struct|base64|binascii|bisect|builtins|bz2|collections|contextlib|csv"

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from faultfs.process.scratch import temporary_of
-from faultfs.trace import Create, NameOp, Op, Rename, Trace
-from faultfs.tree import OUTSIDE, Directory, Symlink, Tree
+from faultfs.processes.scratch import temporary_of
+from faultfs.trace.operations import Create, NameOp, Op, Rename, Trace
+from faultfs.trace.tree import OUTSIDE, Directory, Symlink, Tree
 
 ROOT_NAME = "$FAULTFS_ROOT"
 _TEMPORARY_NAME = "$TMPDIR"

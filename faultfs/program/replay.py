@@ -10,12 +10,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from faultfs import documents, process
-from faultfs.case import Case, Replayed
+from faultfs import documents, processes
 from faultfs.cli.options import cores
-from faultfs.crash import space_of
+from faultfs.engine.case import Case, Replayed
 from faultfs.errors import InconclusiveError, UsageError
-from faultfs.process.scratch import make_root, scratch
+from faultfs.explore import space_of
+from faultfs.processes.scratch import make_root, scratch
 from faultfs.program import uncrashed
 from faultfs.program.checker import lines
 from faultfs.program.definition import Program
@@ -108,7 +108,7 @@ def _debug(program: Program, case: Case) -> None:
         root = make_root(folder)
         write_tree(placed(case.image(), root), root)
         (folder / "acked").write_bytes(lines(case.steps))
-        with chdir(root), patch.dict(os.environ, process.environment(root)):
+        with chdir(root), patch.dict(os.environ, processes.environment(root)):
             if isinstance(program.check, str):
                 _open_shell(program.check)
             else:
@@ -126,6 +126,6 @@ def _open_debugger(check: Callable[..., object], root: Path, acked: list[Any]) -
 
     try:
         if isinstance(result := pdb.runcall(check, root, acked), Awaitable):
-            pdb.runcall(process.completed, result)
+            pdb.runcall(processes.completed, result)
     except Exception as error:
-        print(printable(process.user_traceback(error)), file=sys.stderr)
+        print(printable(processes.user_traceback(error)), file=sys.stderr)

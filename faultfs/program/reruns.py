@@ -6,16 +6,17 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from faultfs.crash import Crash, Kill, describe, space_of
+from faultfs.engine.words import describe
 from faultfs.errors import InconclusiveError
+from faultfs.explore import Crash, Kill, space_of
 from faultfs.program.findings import RECOVERY, Origin, explain, tally
 from faultfs.program.harvest import Harvest
 from faultfs.program.judge import Judge, OutOfTime
 from faultfs.program.lab import Lab
 from faultfs.program.sweep import Lane, Sweep, lanes_of
 from faultfs.recorders import Injection, Recorded
-from faultfs.recording import Recording
-from faultfs.trace import Ack, Map, Sync, Trace
+from faultfs.trace.operations import Ack, Map, Sync, Trace
+from faultfs.trace.recording import Recording
 
 _STATES_DIVISOR = 20
 """There are many such recordings, so each gets this share of a plain run's states."""

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from xxhash import xxh3_128_intdigest
 
-from faultfs.process.scratch import make_root, remove, temporary_of
+from faultfs.processes.scratch import make_root, remove, temporary_of
 from faultfs.program import inotify
 from faultfs.program.inotify import ATTRIB, CLOSE_WRITE, MODIFY, NAMES, OPEN, OVERFLOW
 from faultfs.program.ledger import Changed, Changes
 from faultfs.program.relocation import placed_target
 from faultfs.snapshot import write_blocks
-from faultfs.tree import BLOCK, ROOT, Directory, File, Node, Symlink, Tree, blocks_in
+from faultfs.trace.tree import BLOCK, ROOT, Directory, File, Node, Symlink, Tree, blocks_in
 
 _LARGE_BYTES = 2 << 20
 _CHUNK_BLOCKS = 16

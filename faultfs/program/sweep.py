@@ -10,15 +10,15 @@ from typing import NamedTuple, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
-from faultfs.crash import Crash, Kill, PowerLoss, Space, State, space_of
 from faultfs.errors import InconclusiveError
-from faultfs.executor import Died, Executor
+from faultfs.explore import Crash, Kill, PowerLoss, Space, State, space_of
 from faultfs.models import MODELS
+from faultfs.processes.pool import Died, Executor
 from faultfs.program.judge import Answers, Judge, OutOfTime, Result, Trial
 from faultfs.program.lab import Lab
 from faultfs.program.options import Options
 from faultfs.report.schema import Shard
-from faultfs.trace import Trace
+from faultfs.trace.operations import Trace
 
 T = TypeVar("T")
 

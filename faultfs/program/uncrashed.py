@@ -11,9 +11,9 @@ from faultfs.program.findings import MAPPED
 from faultfs.program.lab import Lab, require_success
 from faultfs.program.options import ERROR_FAULTS
 from faultfs.recorders import Recorded
-from faultfs.recording import Recording
-from faultfs.trace import Ack, Chmod, Map, Sync, Trace
-from faultfs.tree import Tree
+from faultfs.trace.operations import Ack, Chmod, Map, Sync, Trace
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import Tree
 
 _MAX_OPS_FOR_NATIVE_SITES = 500
 _NATIVE_SITES_SECONDS = 10.0

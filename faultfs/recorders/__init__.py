@@ -10,9 +10,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from faultfs.recording import Recording
-from faultfs.trace import Trace
-from faultfs.tree import Tree
+from faultfs.trace.operations import Trace
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import Tree
 
 Acknowledge = Callable[[object], None]
 Workload = Callable[[Path, Acknowledge], object]

@@ -5,9 +5,9 @@ from itertools import accumulate
 
 from msgspec import structs
 
-from faultfs.recording import Recording
-from faultfs.trace import Ack, Create, Link, NameOp, Op, Remove, Rename, Sync, Trace
-from faultfs.tree import OUTSIDE, ROOT, Directory, Node, Tree
+from faultfs.trace.operations import Ack, Create, Link, NameOp, Op, Remove, Rename, Sync, Trace
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import OUTSIDE, ROOT, Directory, Node, Tree
 
 
 def adopt(recording: Recording, path: str, node: Node) -> int:

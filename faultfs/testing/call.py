@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 
-from faultfs.case import Case
-from faultfs.crash import DEFAULT_LIMIT
+from faultfs.engine.case import Case
 from faultfs.errors import UsageError
+from faultfs.explore import DEFAULT_LIMIT
 from faultfs.models import DEFAULT_DEVICE, MODELS, Device
-from faultfs.process import Work
+from faultfs.processes import Work
 from faultfs.program import Options, Program, examine
 from faultfs.program.options import CRASH_FAULTS, DEFAULT_TIMEOUT_SECONDS
 from faultfs.report.folder import PAGE
@@ -105,8 +105,8 @@ def _names(given: Iterable[str]) -> tuple[str, ...]:
 
 def _explain(report: Report, cases: Mapping[str, Case], out: Path) -> str:
     # A test that passes needs no renderer, so they load only now.
+    from faultfs.engine.publish import publish
     from faultfs.report import words
-    from faultfs.report.publish import publish
     from faultfs.report.terminal import finding_text
 
     try:

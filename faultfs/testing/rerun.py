@@ -13,9 +13,9 @@ from pathlib import Path
 import msgspec
 
 from faultfs import documents
-from faultfs.case import Case, Replayed
-from faultfs.process.calls import clipped
-from faultfs.process.scratch import scratch
+from faultfs.engine.case import Case, Replayed
+from faultfs.processes.calls import clipped
+from faultfs.processes.scratch import scratch
 from faultfs.program import Program
 from faultfs.program.replay import replay_program
 from faultfs.testing.caller import Caller

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from faultfs.case import Case
+from faultfs.engine.case import Case
 from faultfs.errors import UsageError
 from faultfs.report.terminal import finding_text
 

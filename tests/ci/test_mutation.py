@@ -8,7 +8,7 @@ from ci.mutation.campaign import Campaign, UnsoundError
 from ci.mutation.judge import HANG, Judge
 from ci.mutation.mutants import Mutant, applied, sync_removals
 from faultfs.errors import InconclusiveError
-from faultfs.executor import open_executor
+from faultfs.processes.pool import open_executor
 from swiftstore.engine.log import Log
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from faultfs.report.folder import load_report
-from tests.faultfs.executor.cluster import cluster
+from tests.faultfs.processes.pool.cluster import cluster
 
 SCENARIO = """
 def setup(root):

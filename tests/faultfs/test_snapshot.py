@@ -2,7 +2,7 @@ import os
 import stat
 from pathlib import Path
 
-from faultfs import process
+from faultfs import processes
 from faultfs.snapshot import read_tree
 
 NOBODY = 65534
@@ -23,5 +23,5 @@ def test_owner_reads_what_it_has_locked_itself_out_of_and_leaves_it_locked(tmp_p
         folder.chmod(0o700)
         return tree.files(), [node.mode for _, _, node in tree.walk()], after
 
-    ended = process.run(work, tmp_path, timeout_seconds=60)
+    ended = processes.run(work, tmp_path, timeout_seconds=60)
     assert ended.value == ({"folder/lock": b"held"}, [0, 0o200], 0), ended.failure

@@ -1,7 +1,7 @@
 """Short ways to drive an engine on a simulated disk."""
 
 from faultfs import SimDisk
-from faultfs.trace import Sync, Write
+from faultfs.trace.operations import Sync, Write
 from swiftstore import Engine, Settings, StoreReader, shrink_steps
 
 STORE_ID = bytes(range(16))

@@ -5,7 +5,7 @@ import pytest
 
 import faultfs
 import swiftstore
-from faultfs.crash import PowerLoss
+from faultfs.explore import PowerLoss
 from faultfs.models import MODELS
 from swiftstore import offline, salvaging
 from tests.swiftstore.sample import (

@@ -16,7 +16,7 @@ import pytest
 
 import swiftstore
 from faultfs import DiskFault, SimDisk
-from faultfs.simdisk.disk import SimFile
+from faultfs.recorders.simdisk.disk import SimFile
 from swiftstore import Settings, Store
 from swiftstore.files import File
 from tests.swiftstore.driving import TINY, Watch, numbered, start

@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from faultfs.crash import evict
+from faultfs.explore import evict
 from faultfs.recorders.python.names import error
 from faultfs.recorders.python.state import CallKind, Process
 from faultfs.recorders.python.table import OpenFile
-from faultfs.trace import Allocate, Sync, Truncate, Write
-from faultfs.tree import ROOT, File
+from faultfs.trace.operations import Allocate, Sync, Truncate, Write
+from faultfs.trace.tree import ROOT, File
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer

@@ -14,8 +14,8 @@ from faultfs.recorders.python.names import Place, error
 from faultfs.recorders.python.paths import AnyPath, existing, locate, permits
 from faultfs.recorders.python.state import Process
 from faultfs.recorders.python.table import SCRATCH
-from faultfs.trace import Chmod
-from faultfs.tree import BLOCK, File
+from faultfs.trace.operations import Chmod
+from faultfs.trace.tree import BLOCK, File
 
 _DEVICE = posix.stat(SCRATCH).st_dev
 _FIRST_INODE = 1 << 48

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from faultfs import simdisk
+from faultfs.recorders import simdisk
 from faultfs.recorders.python import redirect
 from faultfs.recorders.python.state import Call, Injector, Process
-from faultfs.recording import Recording
+from faultfs.trace.recording import Recording
 
 ROOT_PATH = "/proc/faultfs"
 """Nobody can make this directory, so no call that misses the recorder can find real files there."""

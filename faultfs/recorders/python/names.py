@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, cast
 from pyfakefs.fake_file import FakeDirectory, FakeFile
 from pyfakefs.fake_filesystem import FakeFilesystem
 
-from faultfs.tree import OUTSIDE, ROOT, Directory, Symlink, Tree
+from faultfs.trace.tree import OUTSIDE, ROOT, Directory, Symlink, Tree
 
 _MAX_LINKS = 40
 _MAX_NAME_BYTES = 255

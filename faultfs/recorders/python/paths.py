@@ -14,8 +14,8 @@ from faultfs.recorders.python import descriptors
 from faultfs.recorders.python.names import Place, error
 from faultfs.recorders.python.state import CallKind, Process
 from faultfs.recorders.python.table import OpenFile
-from faultfs.trace import Link, Remove, Rename, Truncate
-from faultfs.tree import OUTSIDE
+from faultfs.trace.operations import Link, Remove, Rename, Truncate
+from faultfs.trace.tree import OUTSIDE
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 

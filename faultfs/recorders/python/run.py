@@ -11,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import IO, Any
 
-from faultfs import process as processes
+from faultfs import processes as processes
 from faultfs.errors import UsageError
 from faultfs.recorders import Job, Recorded, Workload
 from faultfs.recorders.outside import without_outsiders
@@ -21,9 +21,9 @@ from faultfs.recorders.python.fence import allow_changes_only_below
 from faultfs.recorders.python.state import Process, cannot_follow
 from faultfs.recorders.python.tripwire import Tripwire
 from faultfs.recorders.strace.journal import MAX_OPERATIONS, MAX_WRITTEN_BYTES, too_large
-from faultfs.recording import Recording
-from faultfs.trace import Ack, Create, Op, Trace, Write
-from faultfs.tree import OUTSIDE, Tree
+from faultfs.trace.operations import Ack, Create, Op, Trace, Write
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import OUTSIDE, Tree
 
 _FILE_CLOCK_LAG_NS = 20_000_000
 _OUTSIDE_HINT = (

@@ -17,9 +17,9 @@ from faultfs.recorders.outside import adopt
 from faultfs.recorders.python.names import Names, Place
 from faultfs.recorders.python.table import Table
 from faultfs.recorders.sites import site_of
-from faultfs.recording import Recording
 from faultfs.snapshot import read_file
-from faultfs.tree import Node, Symlink
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import Node, Symlink
 
 CallKind = Literal[
     "open", "read", "write", "create", "mkdir", "symlink", "link", "rename", "remove",

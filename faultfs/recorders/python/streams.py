@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from faultfs.recorders.python import descriptors
 from faultfs.recorders.python.state import Process
-from faultfs.tree import BLOCK
+from faultfs.trace.tree import BLOCK
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer

@@ -12,11 +12,11 @@ import sys
 from contextlib import suppress
 
 from faultfs.errors import InconclusiveError
-from faultfs.process.scratch import remove
+from faultfs.processes.scratch import remove
 from faultfs.recorders import Job, Recorded
 from faultfs.snapshot import write_tree
-from faultfs.trace import Ack
-from faultfs.tree import ROOT
+from faultfs.trace.operations import Ack
+from faultfs.trace.tree import ROOT
 
 
 class Unavailable(InconclusiveError):

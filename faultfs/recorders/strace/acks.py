@@ -5,7 +5,7 @@ import json
 import os
 
 from faultfs.recorders.strace.journal import Journal
-from faultfs.trace import Ack
+from faultfs.trace.operations import Ack
 
 ACK_DESCRIPTOR = -0xACC
 """No file has this number, so the workload can neither close it nor run out of room in it."""

@@ -21,7 +21,7 @@ from faultfs.recorders.strace.syscalls import (
     destination_index,
 )
 from faultfs.recorders.strace.tasks import Open, Task
-from faultfs.tree import BLOCK, Tree
+from faultfs.trace.tree import BLOCK, Tree
 
 ELIGIBLE = OPENS | READS | CHANGES | FILE_SYNCS
 

@@ -10,8 +10,8 @@ from faultfs.recorders.strace.parser import Call, descriptor
 from faultfs.recorders.strace.paths import Paths
 from faultfs.recorders.strace.syscalls import COPIES, destination_index
 from faultfs.recorders.strace.tasks import Open, Task
-from faultfs.trace import Allocate, Chmod, Sync, Truncate, Write
-from faultfs.tree import OUTSIDE, ROOT
+from faultfs.trace.operations import Allocate, Chmod, Sync, Truncate, Write
+from faultfs.trace.tree import OUTSIDE, ROOT
 
 _RWF_DSYNC, _RWF_SYNC, _RWF_APPEND, _RWF_NOAPPEND = 0x2, 0x4, 0x10, 0x20
 _FALLOC_FL_KEEP_SIZE = 1

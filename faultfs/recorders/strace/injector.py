@@ -7,7 +7,7 @@ import resource
 import stat
 from dataclasses import replace
 
-from faultfs.crash import evict
+from faultfs.explore import evict
 from faultfs.recorders import Injection
 from faultfs.recorders.strace.faults import Access, Selector
 from faultfs.recorders.strace.interpreter import Interpreter

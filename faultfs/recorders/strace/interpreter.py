@@ -26,8 +26,8 @@ from faultfs.recorders.strace.syscalls import (
     last_path_index,
 )
 from faultfs.recorders.strace.tasks import Open, Position, Task, Tasks
-from faultfs.trace import Ack
-from faultfs.tree import ROOT, Tree
+from faultfs.trace.operations import Ack
+from faultfs.trace.tree import ROOT, Tree
 
 Handler = Callable[[Call, Task], None]
 

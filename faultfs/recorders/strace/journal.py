@@ -3,9 +3,9 @@
 from faultfs.errors import InconclusiveError
 from faultfs.recorders.strace.parser import Call
 from faultfs.recorders.strace.tasks import Program
-from faultfs.recording import Recording
-from faultfs.trace import Allocate, Create, Link, Op, Remove, Rename, Truncate, Write
-from faultfs.tree import Tree
+from faultfs.trace.operations import Allocate, Create, Link, Op, Remove, Rename, Truncate, Write
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import Tree
 
 MAX_OPERATIONS = 1_000_000
 MAX_WRITTEN_BYTES = 1 << 30

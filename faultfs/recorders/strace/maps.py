@@ -7,7 +7,7 @@ from faultfs.recorders.strace.files import Files
 from faultfs.recorders.strace.journal import Journal
 from faultfs.recorders.strace.parser import Call
 from faultfs.recorders.strace.tasks import Mapping, Task
-from faultfs.trace import Map
+from faultfs.trace.operations import Map
 
 _MS_SYNC = 4
 

@@ -12,8 +12,8 @@ from faultfs.recorders.strace.paths import Paths, Place
 from faultfs.recorders.strace.syscalls import last_path_index
 from faultfs.recorders.strace.tasks import Open, Task
 from faultfs.snapshot import read_file
-from faultfs.trace import Chmod, Link, Remove, Rename, Truncate
-from faultfs.tree import OUTSIDE, ROOT, Directory, File, Node, Symlink
+from faultfs.trace.operations import Chmod, Link, Remove, Rename, Truncate
+from faultfs.trace.tree import OUTSIDE, ROOT, Directory, File, Node, Symlink
 
 _AT_SYMLINK_FOLLOW = 0x400
 _RENAME_EXCHANGE = 2

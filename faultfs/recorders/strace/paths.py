@@ -12,7 +12,7 @@ from faultfs.recorders.strace.journal import Unfollowable
 from faultfs.recorders.strace.parser import Call, descriptor
 from faultfs.recorders.strace.syscalls import PATHS
 from faultfs.recorders.strace.tasks import Open, Task
-from faultfs.tree import OUTSIDE, ROOT, Directory, Symlink, Tree
+from faultfs.trace.tree import OUTSIDE, ROOT, Directory, Symlink, Tree
 
 _AT_FDCWD = -100
 _MAX_LINKS = 40

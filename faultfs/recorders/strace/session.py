@@ -13,7 +13,7 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from faultfs import process
+from faultfs import processes
 from faultfs.errors import InconclusiveError
 from faultfs.recorders import Injection, Job
 from faultfs.recorders.strace import Unavailable, seccomp
@@ -42,7 +42,7 @@ class NoGate(InconclusiveError):
 @dataclass(frozen=True)
 class Session:
     interpreter: Interpreter
-    ended: process.Ended
+    ended: processes.Ended
     sites: Sites
     injections: list[Injection]
     injected: bool
@@ -64,12 +64,12 @@ def run(job: Job, stacks: bool, take_turns: bool = False, by_folder: bool = Fals
             if job.native_sites:
                 lines.watch_programs()
             if isinstance(job.workload, str):
-                process.exec_shell(job.workload)
+                processes.exec_shell(job.workload)
             lines.watch()
             job.workload(job.root, acknowledge)
 
         runner = stack.enter_context(
-            process.Runner(work, root, terminal=isinstance(job.workload, str))
+            processes.Runner(work, root, terminal=isinstance(job.workload, str))
         )
         theirs.close()
         pid = runner.start(timeout_seconds=job.timeout_seconds)
@@ -119,7 +119,7 @@ def _wait_for_strace(link: socket.socket, caller: int, gated: bool) -> None:
             os.close(listener)
 
 
-def _umask(link: socket.socket, runner: process.Runner) -> int:
+def _umask(link: socket.socket, runner: processes.Runner) -> int:
     poll = select.poll()
     poll.register(link, select.POLLIN)
     poll.register(runner, select.POLLIN)

@@ -11,7 +11,7 @@ from faultfs.recorders.outside import without_outsiders
 from faultfs.recorders.strace.interpreter import MALFORMED, Interpreter
 from faultfs.recorders.strace.session import Session
 from faultfs.snapshot import differences, read_tree
-from faultfs.trace import Ack, Allocate, Create, Map, Sync, Trace, Truncate, Write
+from faultfs.trace.operations import Ack, Allocate, Create, Map, Sync, Trace, Truncate, Write
 
 _MAX_GAPS = 10
 

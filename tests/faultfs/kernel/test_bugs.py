@@ -2,15 +2,15 @@
 
 import pytest
 
-from faultfs.crash import PowerLoss
+from faultfs.explore import PowerLoss
 from faultfs.kernel.blocklog import Image, Played
 from faultfs.kernel.bugs import UNCUT_TAIL, UNFLUSHED_SYNC, without_bugs
 from faultfs.kernel.explain import explain
 from faultfs.kernel.takes import RealState
 from faultfs.models import MODELS
-from faultfs.recording import Recording
-from faultfs.trace import Sync, Trace, Truncate, Write
-from faultfs.tree import ROOT, File
+from faultfs.trace.operations import Sync, Trace, Truncate, Write
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import ROOT, File
 
 FILE = 2
 

@@ -5,13 +5,13 @@ from random import Random
 import pytest
 from hypothesis import given, settings
 
-from faultfs.crash import PowerLoss
+from faultfs.explore import PowerLoss
 from faultfs.kernel.explain import explain
 from faultfs.kernel.sequences import SEQUENCES, trace_of
 from faultfs.models import MODELS
-from faultfs.recording import Recording
-from faultfs.trace import Link, Remove, Rename, Sync, Write
-from faultfs.tree import ROOT, File
+from faultfs.trace.operations import Link, Remove, Rename, Sync, Write
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import ROOT, File
 
 
 def same_files(one, other):

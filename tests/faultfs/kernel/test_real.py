@@ -15,9 +15,9 @@ import pytest
 from msgspec.structs import replace
 
 from faultfs import cli
-from faultfs.case import Case
-from faultfs.crash import Crash, PowerLoss
-from faultfs.crash.state import LOST
+from faultfs.engine.case import Case
+from faultfs.explore import Crash, PowerLoss
+from faultfs.explore.state import LOST
 from faultfs.kernel import litmus
 from faultfs.kernel.confirmation import Effort, seek
 from faultfs.kernel.conformance import Conformance
@@ -28,11 +28,11 @@ from faultfs.kernel.sequences import Step, trace_of
 from faultfs.kernel.steering import Temper
 from faultfs.kernel.takes import real_states
 from faultfs.models import MODELS
-from faultfs.recording import Recording
 from faultfs.report.folder import load_report
 from faultfs.report.schema import Confirmation
-from faultfs.trace import Chmod, Link, Rename, Sync, Write
-from faultfs.tree import OUTSIDE, ROOT
+from faultfs.trace.operations import Chmod, Link, Rename, Sync, Write
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import OUTSIDE, ROOT
 
 pytestmark = pytest.mark.needs("root", "strace", "mkfs.ext4", "mkfs.xfs", "mkfs.btrfs")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from faultfs.cli import main
-from tests.faultfs.executor.cluster import cluster
+from tests.faultfs.processes.pool.cluster import cluster
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[2] / "docs" / "examples"

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from faultfs.crash import Crash, Kill
+from faultfs.explore import Crash, Kill
 from faultfs.program import Options, Program, examine, uncrashed
 from faultfs.program.examination import open_lab
 from faultfs.program.judge import Judge
 from faultfs.report.folder import load_report
-from faultfs.trace import Ack
+from faultfs.trace.operations import Ack
 from tests.faultfs.program.helpers import grid
 
 pytestmark = pytest.mark.needs("strace")

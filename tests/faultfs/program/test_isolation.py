@@ -12,13 +12,13 @@ from contextlib import closing
 
 import pytest
 
-from faultfs.process.scratch import temporary_of
+from faultfs.processes.scratch import temporary_of
 from faultfs.program import Checker, purity
 from faultfs.program.stage import Stage
-from faultfs.recording import Recording
 from faultfs.snapshot import read_tree, write_tree
-from faultfs.trace import Link, Truncate, Write
-from faultfs.tree import ROOT
+from faultfs.trace.operations import Link, Truncate, Write
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import ROOT
 from tests.faultfs.program.helpers import old_file, overwrite, run
 
 LAST_GOOD = None

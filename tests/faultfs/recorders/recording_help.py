@@ -5,12 +5,12 @@ from importlib import import_module
 
 from msgspec import structs
 
-from faultfs.process.scratch import scratch, temporary_of
+from faultfs.processes.scratch import scratch, temporary_of
 from faultfs.recorders import Job
-from faultfs.recording import Recording
 from faultfs.snapshot import write_tree
-from faultfs.trace import Ack, Create, Link, Remove, Rename, Sync, Write
-from faultfs.tree import ROOT
+from faultfs.trace.operations import Ack, Create, Link, Remove, Rename, Sync, Write
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import ROOT
 
 
 def tree_of(files):

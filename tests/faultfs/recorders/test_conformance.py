@@ -16,11 +16,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from faultfs.crash import PowerLoss
+from faultfs.explore import PowerLoss
 from faultfs.models import MODELS
 from faultfs.recorders import Recorded
-from faultfs.simdisk import DiskFault, SimDisk
-from faultfs.trace import Ack
+from faultfs.recorders.simdisk import DiskFault, SimDisk
+from faultfs.trace.operations import Ack
 from swiftstore.realdisk import RealDisk
 from tests.faultfs.recorders.recording_help import files_after, record, told, tree_of
 

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from faultfs.case import Case
+from faultfs.engine.case import Case
 from faultfs.report.schema import Cell, Cost, Finding, Mode, Operation, Report, Scope, Step
 
 GUARANTEES = ["opens", "atomic", "prefix", "durable", "stable", "sound-files", "honest"]

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from faultfs.report.publish import publish
+from faultfs.engine.publish import publish
 from tests.faultfs.report import samples
 from tests.faultfs.report.samples import case, finding, run_report, verify_report
 

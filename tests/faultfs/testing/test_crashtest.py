@@ -11,7 +11,7 @@ from pyfakefs.fake_filesystem_unittest import Patcher
 
 import faultfs
 from faultfs import checks
-from faultfs.case import Case
+from faultfs.engine.case import Case
 
 QUICK = {"recorder": "python", "models": ["ext4"]}
 

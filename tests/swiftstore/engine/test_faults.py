@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from faultfs import Crashed, DiskFault, SimDisk
-from faultfs.crash import PowerLoss, evict
+from faultfs.explore import PowerLoss, evict
 from faultfs.models import MODELS, Device
 from swiftstore import DiskFullError, FailedError, StorageError
 from tests.swiftstore.driving import bodies, numbered, put, raw_contents, start, take

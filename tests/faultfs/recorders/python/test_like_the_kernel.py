@@ -11,8 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from faultfs.recorders.python import mounted
-from faultfs.recording import Recording
 from faultfs.snapshot import differences, read_tree
+from faultfs.trace.recording import Recording
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="compares with Linux's errors")
 

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from faultfs.recorders.python import mounted
-from faultfs.recording import Recording
-from faultfs.simdisk import Crashed, DiskFault, Injector, MortalRecording
+from faultfs.recorders.simdisk import CrashableRecording, Crashed, DiskFault, Injector
+from faultfs.trace.recording import Recording
 from tests.faultfs.recorders.recording_help import tree_of
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
@@ -58,7 +58,7 @@ def test_finalizers_run_harmlessly_after_a_kill():
 
 
 def test_crash_comes_out_of_the_call():
-    recording = MortalRecording()
+    recording = CrashableRecording()
     with mounted(recording) as mount:
         recording.countdown = 1
         with pytest.raises(Crashed):
@@ -91,7 +91,7 @@ def test_descriptors_left_open_are_released():
 
 @pytest.mark.parametrize("operations", range(4))
 def test_the_finalizers_of_a_process_that_died_inside_a_call_are_silent(operations):
-    recording = MortalRecording()
+    recording = CrashableRecording()
     with mounted(recording) as mount:
         db = dbm.dumb.open(str(mount.root / "db"), "c")  # noqa: SIM115
         db[b"key"] = b"value"

@@ -15,8 +15,8 @@ import pytest
 from faultfs.recorders import Job
 from faultfs.recorders.strace import record
 from faultfs.snapshot import read_tree
-from faultfs.trace import Chmod, Create, Rename, Sync, Write
-from faultfs.tree import OUTSIDE, ROOT
+from faultfs.trace.operations import Chmod, Create, Rename, Sync, Write
+from faultfs.trace.tree import OUTSIDE, ROOT
 from tests.faultfs.recorders.strace.traces import acked, kinds, live, only, writes
 
 pytestmark = pytest.mark.needs("strace")

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from faultfs.trace import Evict, Sync
+from faultfs.trace.operations import Evict, Sync
 from tests.faultfs.recorders.strace.traces import acked, kinds, live, only
 
 pytestmark = pytest.mark.needs("strace")

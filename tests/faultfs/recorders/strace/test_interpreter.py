@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from faultfs.recorders.strace.interpreter import Interpreter
 from faultfs.recorders.strace.parser import Parser, Stage
-from faultfs.recording import Recording
-from faultfs.trace import Sync, Write
-from faultfs.tree import ROOT
+from faultfs.trace.operations import Sync, Write
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import ROOT
 
 
 def hexed(text):

@@ -12,7 +12,7 @@ import pytest
 
 from faultfs.errors import InconclusiveError
 from faultfs.recorders.strace import Unavailable, journal
-from faultfs.trace import Write
+from faultfs.trace.operations import Write
 from tests.faultfs.recorders.strace.traces import acked, kinds, live, only
 
 pytestmark = pytest.mark.needs("strace")

@@ -1,7 +1,7 @@
 """Short forms of a recording, for tests to compare."""
 
-from faultfs.recording import Recording
-from faultfs.trace import Write
+from faultfs.trace.operations import Write
+from faultfs.trace.recording import Recording
 
 
 def kinds(recorded):

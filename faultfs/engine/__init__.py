@@ -1,0 +1,1 @@
+"""One run loop, sweep, tally, case builder and replay, for every subject and fault."""

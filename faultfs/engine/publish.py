@@ -1,0 +1,75 @@
+"""Writes a finished run to its folder: the cases, `report.json` and the renderings."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import structs
+
+from faultfs import documents
+from faultfs.engine.case import Case
+from faultfs.errors import UsageError
+from faultfs.report import folder
+from faultfs.report.junit import junit
+from faultfs.report.markdown import markdown
+from faultfs.report.page import page
+from faultfs.report.schema import Report
+from faultfs.report.terminal import print_report
+from faultfs.report.verdict import exit_code, identity, settle
+
+
+def conclude(
+    report: Report, cases: Mapping[str, Case], out: Path, baseline: Report | None = None
+) -> int:
+    """End a command: publish the report, print it, and return the exit status."""
+    try:
+        publish(report, cases, out, baseline)
+    except UsageError:
+        print_report(report, sys.stdout, written=False)
+        raise
+    try:
+        print_report(report, sys.stdout)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # A reader such as `head` has seen enough. The exit status must still be the verdict's.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return exit_code(report)
+
+
+def publish(
+    report: Report, cases: Mapping[str, Case], out: Path, baseline: Report | None = None
+) -> None:
+    """Settle the verdict and write everything to `out`. `cases` is keyed by `Finding.id`.
+
+    This fills in `report.verdict`, `report.folder`, and each finding's `case` and `known`.
+    """
+    settle(report, baseline)
+    report.folder = str(out)
+    report.versions = {**documents.versions(), **report.versions}
+    folder.check_folder(out)
+    try:
+        _save_cases(report, cases, out)
+        render(report, out)
+    except OSError as error:
+        raise UsageError(f"Cannot write the report to {out}: {error.strerror}.") from None
+
+
+def render(report: Report, out: Path) -> None:
+    """Write `report.json`, and the files that are made from it alone."""
+    documents.save(report, out / folder.REPORT)
+    for name, renderer in ((folder.PAGE, page), (folder.JUNIT, junit), (folder.SUMMARY, markdown)):
+        # Replacing leaves alone whatever an old file is linked to, and never leaves half a file.
+        draft = out / f"{name}.{os.getpid()}.tmp"
+        draft.write_text(renderer(report), "utf-8")
+        draft.replace(out / name)
+
+
+def _save_cases(report: Report, cases: Mapping[str, Case], out: Path) -> None:
+    for finding in report.findings + report.allowed_losses:
+        finding.case = ""
+        if finding.id in cases:
+            finding.case = f"{folder.CASES}/{finding.id}.json"
+            if not folder.CASE_PATH.fullmatch(finding.case):
+                finding.case = f"{folder.CASES}/{identity(finding.id)}.json"
+            structs.replace(cases[finding.id], finding=finding).save(out / finding.case)

@@ -1,0 +1,53 @@
+"""What the explorers of all faults have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from random import Random
+from typing import Literal
+
+from faultfs.explore.state import Crash, State
+from faultfs.trace.operations import Trace
+from faultfs.trace.tree import Tree
+
+DEFAULT_LIMIT = 4000
+EVERY_CUT_UP_TO = 2000
+"""However small the limit, a trace with this many calls is still cut after each."""
+
+CallFate = Literal["kept", "lost", "torn", "garbled"]
+
+
+class Space(ABC):
+    """The crash states that one kind of fault can leave of one trace."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.exhaustive = False
+        """Whether the last `explore`, run to its end, gave every state."""
+
+    @abstractmethod
+    def explore(self, limit: int = DEFAULT_LIMIT, seed: int = 0, start: int = 0) -> Iterator[State]:
+        """Yield about `limit` states at most, the simplest first, for the cuts from `start` on."""
+
+    @abstractmethod
+    def image(self, crash: Crash) -> Tree:
+        """The files that `crash` leaves."""
+
+    @abstractmethod
+    def at(self, crash: Crash, cut: int) -> Crash:
+        """The crash that leaves the same files at another of its `State.cuts`."""
+
+    @abstractmethod
+    def sample(self, cut: int, random: Random) -> Crash:
+        """One of the crashes at `cut`."""
+
+    @abstractmethod
+    def shrink(self, crash: Crash, fails: Callable[[Crash], bool]) -> Crash:
+        """A crash at the same cut that still `fails`, and would not with any one loss undone."""
+
+    @abstractmethod
+    def fates(self, crash: Crash) -> dict[int, CallFate]:
+        """What became of each operation that the crash put at risk, by its index."""
+
+    @abstractmethod
+    def allows(self, crash: Crash) -> bool:
+        """Whether `crash`, which may come from a file, is one of this space's."""

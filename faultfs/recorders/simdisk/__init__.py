@@ -1,0 +1,7 @@
+"""A disk in memory that records a trace, can be cut at any operation, and injects errors."""
+
+from faultfs.recorders.simdisk.crashable import CrashableRecording, Crashed
+from faultfs.recorders.simdisk.disk import SimDisk, SimFile
+from faultfs.recorders.simdisk.faults import DiskFault, Injector
+
+__all__ = ["CrashableRecording", "Crashed", "DiskFault", "Injector", "SimDisk", "SimFile"]

@@ -1,0 +1,233 @@
+"""The simulated directory and file. Their errors are those of the system calls."""
+
+import errno
+import os
+import sys
+from collections.abc import Iterable
+from typing import Literal
+
+from faultfs.recorders.simdisk.crashable import CrashableRecording, Crashed
+from faultfs.recorders.simdisk.faults import DiskFault, Injector, os_error
+from faultfs.trace.operations import Allocate, Op, Remove, Rename, Sync, Trace, Truncate, Write
+from faultfs.trace.tree import ROOT, Directory, File, Tree
+
+
+class _Process:
+    """What all directories and files of one life share."""
+
+    __slots__ = ("injector", "life", "locks", "recording", "sites")
+
+    def __init__(self, recording: CrashableRecording, injector: Injector, sites: bool) -> None:
+        self.recording, self.injector, self.sites = recording, injector, sites
+        self.life = recording.life
+        self.locks: dict[int, SimDisk] = {}
+
+    def live(self) -> Tree:
+        if self.life != self.recording.life:
+            raise Crashed
+        return self.recording.live
+
+    def site(self) -> str:
+        """The caller of the disk, and its caller, as the first is often only a thin wrapper."""
+        if not self.sites:
+            return ""
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals is globals():
+            frame = frame.f_back
+        frames = [frame]
+        if frame.f_back and not frame.f_back.f_globals.get("__name__", "").startswith("faultfs."):
+            frames.append(frame.f_back)
+        return " < ".join(f"{os.path.basename(f.f_code.co_filename)}:{f.f_lineno}" for f in frames)
+
+    def sync(self, inode: int, kind: Literal["fsync", "fdatasync"]) -> None:
+        try:
+            self.injector.admit("sync")
+        except OSError:
+            self.recording.emit(Sync(inode, kind, failed=True, site=self.site()))
+            raise
+        self.recording.emit(Sync(inode, kind, site=self.site()))
+
+
+class SimFile:
+    """One open file of a `SimDisk`."""
+
+    __slots__ = ("_closed", "_inode", "_process", "_read_only")
+
+    def __init__(self, process: _Process, inode: int, read_only: bool) -> None:
+        self._process, self._inode, self._read_only = process, inode, read_only
+        self._closed = False
+
+    def read(self, offset: int, length: int, /) -> bytes:
+        file = self._file(min(offset, length))
+        self._process.injector.admit("read")
+        return file.read(offset, length)
+
+    def write(self, offset: int, data: bytes | bytearray | memoryview, /) -> int:
+        self._file(offset, writing=True)
+        process, whole = self._process, bytes(data)
+        if not whole:
+            return 0
+        count = process.injector.admit_write(self._inode, offset, len(whole))
+        process.recording.emit(Write(self._inode, offset, whole[:count], site=process.site()))
+        return count
+
+    def sync(self) -> None:
+        self._file()
+        self._process.sync(self._inode, "fdatasync")
+
+    def size(self) -> int:
+        return self._file().size
+
+    def allocate(self, size: int, /) -> None:
+        if size > self._file(size, writing=True).size:
+            self._process.injector.admit_size("allocate", self._inode, size)
+            self._process.recording.emit(Allocate(self._inode, size, site=self._process.site()))
+
+    def truncate(self, size: int, /) -> None:
+        self._file(size, writing=True)
+        self._process.injector.admit_size("truncate", self._inode, size)
+        self._process.recording.emit(Truncate(self._inode, size, site=self._process.site()))
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _file(self, number: int = 0, writing: bool = False) -> File:
+        live = self._process.live()
+        if self._closed or (writing and self._read_only):
+            raise os_error(errno.EBADF)
+        if number < 0:
+            raise os_error(errno.EINVAL)
+        return live.file(self._inode)
+
+
+class SimDisk:
+    """A directory in memory, which starts as `base` with `ops` done to it but not yet synced.
+
+    With `sites`, each operation of the trace notes the source line that made it.
+    """
+
+    __slots__ = ("_inode", "_process")
+
+    def __init__(
+        self,
+        base: Tree | None = None,
+        ops: Iterable[Op] = (),
+        *,
+        capacity_bytes: int | None = None,
+        sites: bool = False,
+    ) -> None:
+        recording = CrashableRecording(base, ops)
+        self._process = _Process(recording, Injector(recording), sites)
+        self._process.injector.capacity_bytes = capacity_bytes
+        self._inode = ROOT
+
+    def __str__(self) -> str:
+        return "the simulated disk"
+
+    # What a test does to the disk.
+
+    @property
+    def recording(self) -> CrashableRecording:
+        return self._process.recording
+
+    @property
+    def injector(self) -> Injector:
+        return self._process.injector
+
+    def trace(self) -> Trace:
+        return self.recording.trace()
+
+    def snapshot(self) -> Tree:
+        """The files as another process would read them now."""
+        return self.recording.snapshot()
+
+    def inject(self, fault: DiskFault) -> None:
+        self.injector.inject(fault)
+
+    def crash_after(self, operations: int) -> None:
+        """Let so many more operations happen. The next, and all use after it, raises `Crashed`."""
+        self.recording.countdown = operations
+
+    def restart(self) -> "SimDisk":
+        """Kill the process, and return the disk as the next one finds it.
+
+        The trace goes on and what was not synced is still at risk. Locks and faults end.
+        """
+        self.recording.crash()
+        self.recording.down = False
+        self.injector.heal()
+        return self._at(_Process(self.recording, self.injector, self._process.sites), self._inode)
+
+    # What the code under test does.
+
+    def open(self, name: str, /, *, create: bool = False, read_only: bool = False) -> SimFile:
+        inode = self._find(name, File, create)
+        return SimFile(self._process, inode, read_only)
+
+    def directory(self, name: str, /, *, create: bool = False) -> "SimDisk":
+        return self._at(self._process, self._find(name, Directory, create))
+
+    def names(self) -> list[str]:
+        return sorted(self._entries())
+
+    def rename(self, old: str, new: str, /) -> None:
+        moved, replaced = self._node(old), self._node(new) if new in self._entries(new) else None
+        if replaced is not None and old != new:
+            if type(moved) is not type(replaced):
+                raise os_error(errno.EISDIR if isinstance(moved, File) else errno.ENOTDIR, new)
+            self._require_empty(new)
+        self.injector.admit("rename")
+        self.recording.emit(Rename(self._inode, old, self._inode, new, site=self._process.site()))
+
+    def remove(self, name: str, /) -> None:
+        self._require_empty(name)
+        self.injector.admit("remove")
+        self.recording.emit(Remove(self._inode, name, site=self._process.site()))
+
+    def sync_directory(self) -> None:
+        self._entries()
+        self._process.sync(self._inode, "fsync")
+
+    def lock(self) -> None:
+        self._entries()
+        if self._inode in self._process.locks:
+            raise os_error(errno.EWOULDBLOCK)
+        self._process.locks[self._inode] = self
+
+    def unlock(self) -> None:
+        if self._process.locks.get(self._inode) is self:
+            del self._process.locks[self._inode]
+
+    @staticmethod
+    def _at(process: _Process, inode: int) -> "SimDisk":
+        disk = SimDisk.__new__(SimDisk)
+        disk._process, disk._inode = process, inode
+        return disk
+
+    def _entries(self, name: str = "_") -> dict[str, int]:
+        if "/" in name or name in ("", ".", ".."):
+            raise ValueError(f"{name!r} is not the name of one entry. Use directory() to descend.")
+        return self._process.live().directory(self._inode).entries
+
+    def _node(self, name: str) -> object:
+        inode = self._entries(name).get(name)
+        if inode is None:
+            raise os_error(errno.ENOENT, name)
+        return self.recording.live.nodes[inode]
+
+    def _require_empty(self, name: str) -> None:
+        node = self._node(name)
+        if isinstance(node, Directory) and node.entries:
+            raise os_error(errno.ENOTEMPTY, name)
+
+    def _find(self, name: str, kind: type[File | Directory], create: bool) -> int:
+        if create and name not in self._entries(name):
+            self.injector.admit("create")
+            site = self._process.site()
+            if kind is File:
+                return self.recording.create(self._inode, name, site=site)
+            return self.recording.create(self._inode, name, "directory", 0o755, site=site)
+        if not isinstance(self._node(name), kind):
+            raise os_error(errno.EISDIR if kind is File else errno.ENOTDIR, name)
+        self.injector.admit("open")
+        return self._entries()[name]

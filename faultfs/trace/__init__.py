@@ -1,0 +1,1 @@
+"""Frozen values: directory trees, the operations on them, and recordings of those."""

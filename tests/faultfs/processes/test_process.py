@@ -1,0 +1,121 @@
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from faultfs import processes
+
+LONG = 120
+DAEMON = "setsid sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600' & "
+DAEMON += "until [ -e pid ]; do sleep 0.01; done"
+
+
+def test_function_runs_in_the_root_with_a_free_port(tmp_path):
+    def work(number):
+        with socket.socket() as server:
+            server.bind(("127.0.0.1", int(os.environ["FAULTFS_PORT"])))
+        return number + 1, os.getcwd(), os.environ["FAULTFS_ROOT"]
+
+    ended = processes.run(work, tmp_path, 1, timeout_seconds=LONG)
+    assert (ended.failure, ended.value) == ("", (2, str(tmp_path), str(tmp_path)))
+
+
+def test_runners_that_are_open_together_get_different_ports(tmp_path):
+    command = "echo $FAULTFS_PORT"
+    with processes.Runner(command, tmp_path) as one, processes.Runner(command, tmp_path) as two:
+        assert one.call(timeout_seconds=LONG).output != two.call(timeout_seconds=LONG).output
+
+
+def test_traceback_shows_only_the_users_frames(tmp_path):
+    async def work():
+        raise ValueError("no good")
+
+    failure = processes.run(processes.plain_function(work), tmp_path, timeout_seconds=LONG).failure
+    assert failure.endswith("ValueError: no good")
+    assert failure.count('File "') == 1
+
+
+def test_command_reads_its_input_and_reports_status_and_output(tmp_path):
+    with processes.Runner("cat; exit 3", tmp_path) as runner:
+        for text in ("a long line", "short", "short"):
+            ended = runner.call(timeout_seconds=LONG, stdin=text.encode())
+            assert ended.failure == f"exit status 3\n{text}"
+
+
+def test_terminal_is_raw_and_apart_from_standard_error(tmp_path):
+    command = "test -t 1 && echo one && echo two >&2"
+    ended = processes.run(command, tmp_path, timeout_seconds=LONG, terminal=True)
+    assert (ended.printed, ended.output) == (b"one\n", "two")
+
+
+def test_hung_function_shows_its_stack(tmp_path):
+    def stuck_here():
+        time.sleep(600)
+
+    ended = processes.run(stuck_here, tmp_path, timeout_seconds=1)
+    assert ended.timed_out
+    assert "stuck_here" in ended.failure
+
+
+def test_function_that_dies_is_a_failure(tmp_path):
+    ended = processes.run(lambda: os.kill(os.getpid(), 9), tmp_path, timeout_seconds=LONG)
+    assert "signal 9" in ended.failure
+
+
+@pytest.mark.needs("setsid")
+def test_daemon_is_ended_with_its_call(tmp_path):
+    assert not processes.run(DAEMON, tmp_path, timeout_seconds=LONG).failure
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+@pytest.mark.needs("setsid")
+def test_daemon_is_ended_when_the_caller_is_killed(tmp_path):
+    code = "import sys, pathlib, faultfs.processes as p; "
+    code += "p.run(sys.argv[1], pathlib.Path.cwd(), timeout_seconds=600)"
+    caller = subprocess.Popen([sys.executable, "-c", code, f"{DAEMON}; sleep 600"], cwd=tmp_path)
+    while not (tmp_path / "pid").exists():
+        assert caller.poll() is None
+        time.sleep(0.01)
+    daemon = os.pidfd_open(int((tmp_path / "pid").read_text()))
+    caller.send_signal(signal.SIGKILL)
+    caller.wait()
+    assert select.select([daemon], [], [], LONG)[0]
+    os.close(daemon)
+
+
+def test_calls_share_no_state_unless_a_guard_allows_it(tmp_path):
+    seen = []
+
+    def work():
+        seen.append(1)
+        return len(seen)
+
+    for guard, expected in ((None, [1, 1, 1]), (lambda: lambda: len(seen) < 2, [1, 2, 1])):
+        with processes.Runner(work, tmp_path, finalize=False, guard=guard) as runner:
+            assert [runner.call(timeout_seconds=LONG).value for _ in range(3)] == expected
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "basename 'a  b'",
+        'basename "a \'b"',
+        'basename "$HOME"',
+        "basename ~",
+        "basename /de*",
+        "basename a\\ b #c",
+        "echo -e a",
+        "no-such-command",
+        "X=1 printenv X",
+    ],
+)
+def test_command_means_what_it_does_in_the_shell(tmp_path, command):
+    shell = subprocess.run(command, shell=True, capture_output=True, text=True, check=False)
+    ended = processes.run(command, tmp_path, timeout_seconds=LONG, terminal=True)
+    assert (ended.printed.decode(), bool(ended.failure)) == (shell.stdout, bool(shell.returncode))
