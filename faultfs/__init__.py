@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from faultfs.errors import InconclusiveError as InconclusiveError
     from faultfs.errors import UsageError as UsageError
+    from faultfs.explore.state import Damage as Damage
     from faultfs.machine.base import CrashMachine as CrashMachine
     from faultfs.machine.terms import ALL_DEVICES as ALL_DEVICES
     from faultfs.machine.terms import ALL_FAULTS as ALL_FAULTS
     from faultfs.machine.terms import Aftermath as Aftermath
     from faultfs.machine.terms import Configuration as Configuration
-    from faultfs.machine.terms import Damage as Damage
     from faultfs.machine.terms import Loss as Loss
     from faultfs.machine.terms import Mode as Mode
     from faultfs.machine.terms import Plant as Plant
@@ -40,7 +40,7 @@ _HOMES = {
     "ALL_FAULTS": "machine.terms",
     "Aftermath": "machine.terms",
     "Configuration": "machine.terms",
-    "Damage": "machine.terms",
+    "Damage": "explore.state",
     "Loss": "machine.terms",
     "Mode": "machine.terms",
     "Plant": "machine.terms",

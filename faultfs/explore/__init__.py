@@ -5,8 +5,9 @@ from faultfs.explore.eviction import evict
 from faultfs.explore.kill import Kill
 from faultfs.explore.moment import GARBAGE
 from faultfs.explore.power import PowerLoss
+from faultfs.explore.search import Search
 from faultfs.explore.space import DEFAULT_LIMIT, Space
-from faultfs.explore.state import Crash, State
+from faultfs.explore.state import Crash, Damage, State, StateSource
 from faultfs.models import MODELS
 from faultfs.trace.operations import Trace
 
@@ -14,10 +15,13 @@ __all__ = [
     "DEFAULT_LIMIT",
     "GARBAGE",
     "Crash",
+    "Damage",
     "Kill",
     "PowerLoss",
+    "Search",
     "Space",
     "State",
+    "StateSource",
     "evict",
     "space_of",
 ]

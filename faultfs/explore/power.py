@@ -1,7 +1,7 @@
 """Explores what a power loss can leave of a trace, under one model and on one device."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import accumulate
 from random import Random
@@ -126,6 +126,16 @@ class PowerLoss(Space):
 
     def shrink(self, crash: Crash, fails: Callable[[Crash], bool]) -> Crash:
         return shrink(self.moment(crash.cut), crash, fails)
+
+    def harmed(self, crash: Crash) -> list[int]:
+        return sorted({self.effects[number].op for number in crash.fates})
+
+    def sparing(self, crash: Crash, ops: Collection[int]) -> Crash:
+        numbers = [number for number in crash.fates if self.effects[number].op in ops]
+        fates = self.moment(crash.cut).restore(crash.fates, numbers)
+        return replace(
+            crash, fates=fates, reused=tuple(r for r in crash.reused if r.freer in fates)
+        )
 
     def fates(self, crash: Crash) -> dict[int, CallFate]:
         found: dict[int, CallFate] = {}

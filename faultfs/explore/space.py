@@ -1,9 +1,11 @@
 """What the explorers of all faults have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from random import Random
 from typing import Literal
+
+from msgspec.structs import replace
 
 from faultfs.explore.state import Crash, State
 from faultfs.trace.operations import Trace
@@ -43,6 +45,14 @@ class Space(ABC):
     @abstractmethod
     def shrink(self, crash: Crash, fails: Callable[[Crash], bool]) -> Crash:
         """A crash at the same cut that still `fails`, and would not with any one loss undone."""
+
+    def harmed(self, crash: Crash) -> list[int]:
+        """The operations that `crash` does not keep whole, in order."""
+        return sorted(self.fates(crash))
+
+    def sparing(self, crash: Crash, ops: Collection[int]) -> Crash:
+        """`crash`, with these operations and all that they need kept whole."""
+        return replace(crash, partial=0) if crash.cut in ops else crash
 
     @abstractmethod
     def fates(self, crash: Crash) -> dict[int, CallFate]:

@@ -1,6 +1,7 @@
 """The values that describe one crash. They hold no bytes, so they travel and go to JSON cheaply."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -35,6 +36,29 @@ class Reuse(Struct, frozen=True, array_like=True, gc=False):
     """Whether the block shows garbage, and not what `writer` stored."""
 
 
+class Damage(Struct, frozen=True):
+    """Harm to a file at rest, to `length` bytes from `offset`."""
+
+    kind: Literal["bit", "zeroed", "misdirected", "cut-short", "missing"]
+    path: str
+    offset: int = 0
+    length: int = 0
+    bit: int = 0
+    source_path: str = ""
+    source_offset: int = 0
+    """A misdirected write stored what belongs at this place."""
+
+    def __str__(self) -> str:
+        place = f"{self.length:,} B at {self.offset:,} of {self.path}"
+        return {
+            "bit": f"bit {self.bit} of byte {self.offset:,} of {self.path} flipped",
+            "zeroed": f"{place} zeroed",
+            "misdirected": f"{place} replaced by {self.source_path} at {self.source_offset:,}",
+            "cut-short": f"{self.path} cut to {self.offset:,} B",
+            "missing": f"{self.path} removed",
+        }[self.kind]
+
+
 class Crash(Struct, frozen=True, omit_defaults=True):
     fault: Literal["kill", "power"]
     cut: int
@@ -46,6 +70,8 @@ class Crash(Struct, frozen=True, omit_defaults=True):
     reused: tuple[Reuse, ...] = ()
     partial: int = 0
     """Kill: how many bytes the write at `ops[cut]` had stored."""
+    damage: Damage | None = None
+    """What then befell the files, while they were at rest."""
 
 
 class State(Struct, frozen=True):
@@ -56,3 +82,23 @@ class State(Struct, frozen=True):
     digest: int
     """`image.digest()`."""
     cuts: range
+    kinds: tuple[int, ...] = ()
+    """The kinds of state that it stands for, by their numbers in its source."""
+
+
+class StateSource(Protocol):
+    """Gives the states that one fault can leave of one trace."""
+
+    @property
+    def kind_count(self) -> int:
+        """How many kinds of state there are. `states`, run to its end, gives each at least once."""
+
+    @property
+    def cuts(self) -> range: ...
+
+    @property
+    def exhaustive(self) -> bool:
+        """Whether `states`, now run to its end, has given every state."""
+
+    def states(self) -> Iterator[State]:
+        """The most telling first, so that any prefix is a fair sample."""

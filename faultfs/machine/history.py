@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from faultfs.errors import FaultfsError
 from faultfs.explore import Crash, Kill, evict, space_of
+from faultfs.faults.damage import damaged
 from faultfs.machine import cuts
 from faultfs.machine.arguments import Arguments, Unfit, add_to_bundles, can_run
 from faultfs.machine.base import Restart
-from faultfs.machine.damage import damaged
 from faultfs.machine.mistakes import asserted, blamed, called, users_error
 from faultfs.machine.rig import Raised, Rig
 from faultfs.machine.steps import EVICT, IDLE, OPEN, Cut, Step, Steps

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from faultfs.explore import Crash
-from faultfs.machine.terms import ALL_FAULTS, Damage
+from faultfs.explore import Crash, Damage
+from faultfs.machine.terms import ALL_FAULTS
 from faultfs.recorders.simdisk import DiskFault
 
 OPEN = "(open)"

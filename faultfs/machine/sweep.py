@@ -8,14 +8,14 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from faultfs.explore import Crash, Space, State, space_of
+from faultfs.explore import Crash, Damage, Space, State, space_of
+from faultfs.faults.damage import choose_damage, damaged
 from faultfs.machine.cuts import detach
-from faultfs.machine.damage import choose_damage, damaged
 from faultfs.machine.history import History
 from faultfs.machine.journal import Era, Span
 from faultfs.machine.rig import Verdict
 from faultfs.machine.steps import OPEN, Cut, Step, Steps
-from faultfs.machine.terms import Aftermath, Damage
+from faultfs.machine.terms import Aftermath
 from faultfs.models import DEFAULT_DEVICE, Device
 from faultfs.trace.tree import Tree
 

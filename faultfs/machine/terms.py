@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from faultfs.errors import UsageError
+from faultfs.explore.state import Damage
 from faultfs.models import Device
 from faultfs.recorders.simdisk import DiskFault
 from faultfs.report.schema import Kind
@@ -53,29 +54,6 @@ class Loss(Struct, frozen=True):
     guarantee: str = "durable"
     expected: object = ""
     recovered: object = ""
-
-
-class Damage(Struct, frozen=True):
-    """Harm to a file at rest, to `length` bytes from `offset`."""
-
-    kind: Literal["bit", "zeroed", "misdirected", "cut-short", "missing"]
-    path: str
-    offset: int = 0
-    length: int = 0
-    bit: int = 0
-    source_path: str = ""
-    source_offset: int = 0
-    """A misdirected write stored what belongs at this place."""
-
-    def __str__(self) -> str:
-        place = f"{self.length:,} B at {self.offset:,} of {self.path}"
-        return {
-            "bit": f"bit {self.bit} of byte {self.offset:,} of {self.path} flipped",
-            "zeroed": f"{place} zeroed",
-            "misdirected": f"{place} replaced by {self.source_path} at {self.source_offset:,}",
-            "cut-short": f"{self.path} cut to {self.offset:,} B",
-            "missing": f"{self.path} removed",
-        }[self.kind]
 
 
 class Aftermath(Struct, frozen=True, kw_only=True):

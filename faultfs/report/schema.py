@@ -8,8 +8,8 @@ FORMAT = 1
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 Kind = Literal["lost", "corrupt"]
-Outcome = Literal["pass", "allowed", "lost", "corrupt", "inconclusive"]
-"""`allowed` is a loss that the mode permits."""
+Outcome = Literal["pass", "allowed", "lost", "corrupt", "inconclusive", "unchecked"]
+"""`allowed` is a loss that the mode permits. `unchecked` was never evaluated."""
 OperationFate = Literal["durable", "kept", "lost", "torn", "garbled", "failed", "later", ""]
 """`durable` was synced, `kept` was not and survived, `later` lies past the cut."""
 
@@ -49,6 +49,8 @@ class Finding(Struct, kw_only=True):
     models: list[str]
     mode: str = ""
     guarantee: str = ""
+    file: str = ""
+    """The file that was shown to be at fault, with a star for each counted or random part."""
     summary: str
     steps: int
     """The size of the shrunk case: a machine's steps, or the operations that must be lost."""
@@ -70,6 +72,10 @@ class Finding(Struct, kw_only=True):
     error: str = ""
     """The check's error or output, or the stack of a recovery that hung or died."""
     advice: list[str] = []
+    cut_short: list[str] = []
+    """What could not be finished, in sentences: the shrink, or the proof of advice."""
+    repeats: int = 0
+    """How many times in a row the case failed when it was run again."""
     confirmations: list[Confirmation] = []
     known: bool = False
     """The baseline has it, so it does not fail the run."""
@@ -86,6 +92,31 @@ class Cell(Struct, kw_only=True):
     states: int
 
 
+class Coverage(Struct, kw_only=True, omit_defaults=True):
+    """How much of one fault was tried in one mode and model, and how much there is."""
+
+    mode: str = ""
+    fault: str
+    model: str = ""
+    kinds: int
+    kinds_tried: int
+    cuts: int
+    cuts_tried: int
+    kind_numbers: list[int] = []
+    cut_numbers: list[int] = []
+    """Which were tried. Only the report of a shard needs these two, to be merged."""
+
+
+class Evidence(Struct, frozen=True):
+    """Something that a run must see, in any of its workers or shards."""
+
+    seen: bool
+    missing: str
+    """What the report says if no part of the run has seen it."""
+    required: bool = True
+    """Without it there is no pass. Otherwise `missing` names something that was not tested."""
+
+
 class Cost(Struct, frozen=True):
     threads: int
     commits_per_second: float
@@ -98,6 +129,10 @@ class Mode(Struct, kw_only=True):
     acked_lost_max: int = 0
     promise: str = ""
     """The true bound on loss, in a sentence."""
+    setting: str = ""
+    """What selects this mode, as the user would type it."""
+    bound: str = ""
+    """The most that it can lose at the user's settings, in a few words."""
     configured: bool = False
     """The user's configuration file selects this mode."""
     costs: list[Cost] = []
@@ -136,6 +171,10 @@ class Report(Struct, kw_only=True):
     verdict: Verdict = "inconclusive"
     command: Literal["verify", "run"]
     target: str
+    date: str = ""
+    """When the run began, in ISO 8601."""
+    planted: str = ""
+    """The bug that was put in on purpose, with its description."""
     seed: int
     run_key: str = ""
     """Equal for the shards of one run: a hash of the target and all options that shape the work."""
@@ -159,6 +198,12 @@ class Report(Struct, kw_only=True):
     allowed_losses: list[Finding] = []
     inconclusive: list[str] = []
     """Why this run cannot pass, in sentences."""
+    coverage: list[Coverage] = []
+    evidence: dict[str, Evidence] = {}
+    flips: int = 0
+    """How often one state both failed and passed."""
+    caps: list[str] = []
+    """The limits that the run came up against, in sentences."""
     interrupted: bool = False
     scope: Scope = field(default_factory=Scope)
     notes: list[str] = []

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_hexdigest
 from faultfs import __version__, cli
 from faultfs.report.schema import Finding, Outcome, Report
 
-_GRAVITY: list[Outcome] = ["pass", "allowed", "inconclusive", "lost", "corrupt"]
+_GRAVITY: list[Outcome] = ["unchecked", "pass", "allowed", "inconclusive", "lost", "corrupt"]
 _NAMED_SHARDS = 20
 
 

@@ -118,6 +118,6 @@ def test_every_rendering_is_made_again_from_the_json_alone(tmp_path):
 
 
 def test_a_report_of_format_1_opens(tmp_path, capsys):
-    sample = Path(__file__).with_name("format-1")
+    sample = Path(__file__).parents[1] / "report/format-1"
     assert cli.main(["report", str(sample), "--out", str(tmp_path)]) == 1
     assert f"faultfs replay {tmp_path}/cases/" in capsys.readouterr().out

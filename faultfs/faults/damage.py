@@ -2,8 +2,19 @@
 
 from random import Random
 
-from faultfs.machine.terms import Damage
+from faultfs.explore import Damage
+from faultfs.faults.fault import Fault
 from faultfs.trace.tree import BLOCK, ZEROS, Directory, File, Tree
+
+FAULT = Fault(
+    name="damage",
+    title="damage at rest",
+    meaning="One file gets a flipped bit, a zeroed or misdirected sector, or is cut short or "
+    "missing. Recovery may refuse it, but must not serve wrong data.",
+    advice="Keep a checksum that covers the data, its place and its length, and refuse or repair "
+    "whatever does not match it.",
+    in_all=False,
+)
 
 _KINDS = ("bit",) * 5 + ("zeroed",) * 3 + ("misdirected",) * 4 + ("cut-short",) * 2 + ("missing",)
 
