@@ -21,7 +21,7 @@ from faultfs.kernel.rig import Rig, open_rig
 from faultfs.kernel.takes import real_states
 from faultfs.program import Options, Program
 from faultfs.program.options import CRASH_FAULTS
-from faultfs.report.progress import Advance
+from faultfs.report.progress import Advance, silent
 from faultfs.report.schema import Confirmation, Finding
 from faultfs.text import counted
 from faultfs.trace.operations import Trace
@@ -48,7 +48,7 @@ def confirm(
     path: Path,
     fs: str,
     effort: Effort,
-    advance: Advance = lambda fraction, text="": None,
+    advance: Advance = silent,
 ) -> Attempt:
     """A kill counts as the power cut that loses nothing, which leaves the same files."""
     if case.finding.fault not in CRASH_FAULTS:

@@ -22,7 +22,7 @@ from faultfs.program import Options, Program, uncrashed
 from faultfs.program.examination import open_lab
 from faultfs.program.lab import Lab
 from faultfs.program.sweep import MAX_HANGS
-from faultfs.report.progress import Advance
+from faultfs.report.progress import Advance, silent
 from faultfs.report.schema import Confirmation, Finding, Report, Scope
 from faultfs.report.verdict import run_key, settle
 from faultfs.text import counted
@@ -37,7 +37,7 @@ def examine(
     program: Program,
     options: Options,
     fs: str,
-    advance: Advance = lambda fraction, text="": None,
+    advance: Advance = silent,
     toward: Finding | None = None,
 ) -> tuple[Report, dict[str, Case]]:
     """Like `faultfs.program.examine`. With `toward`, steer for that finding, and stop at it."""

@@ -25,7 +25,7 @@ from faultfs.machine.target import target_of, validate
 from faultfs.machine.terms import ALL_DEVICES, ALL_FAULTS, Configuration
 from faultfs.models import MODELS
 from faultfs.processes.pool import Died, Executor, open_executor
-from faultfs.report.progress import Advance
+from faultfs.report.progress import Advance, silent
 from faultfs.report.schema import Finding, Report, Shard
 from faultfs.report.verdict import run_key, settle
 from faultfs.text import counted
@@ -60,9 +60,7 @@ def examine(
     machine: type[Machine], options: Options, advance: Advance | None = None
 ) -> tuple[Report, dict[str, Case]]:
     """Return the settled report, and the cases by id. Ctrl-C sets `Report.interrupted`."""
-    return _Run(
-        job_of(machine, options), options, advance or (lambda fraction, text="": None)
-    ).run()
+    return _Run(job_of(machine, options), options, advance or silent).run()
 
 
 def job_of(machine: type[Machine], options: Options) -> Job:

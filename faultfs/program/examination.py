@@ -37,7 +37,7 @@ _GRACE_SECONDS = 10
 _ORDER = (*FAULTS, RECOVERY)
 
 
-def _silent(fraction: float | None, text: str = "") -> None:
+def _silent(fraction: float | None, text: str = "", *, announce: str = "") -> None:
     pass
 
 

@@ -6,21 +6,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
+from faultfs.report.words import line
 from faultfs.text import printable
 
 _REFRESH_SECONDS = 0.1
 
 
 class Advance(Protocol):
-    def __call__(self, fraction: float | None, text: str = "") -> None:
-        """Show the part that is done, from 0 to 1 or None if unknown. Cheap to call often."""
+    def __call__(self, fraction: float | None, text: str = "", *, announce: str = "") -> None:
+        """Show the part that is done, from 0 to 1 or None if unknown. Cheap to call often.
+
+        `announce` is printed at once as a line that stays, also where there is no terminal.
+        """
+
+
+def silent(fraction: float | None, text: str = "", *, announce: str = "") -> None:
+    """The `Advance` of a run that nobody watches."""
+
+
+def _announce_only(fraction: float | None, text: str = "", *, announce: str = "") -> None:
+    if announce:
+        print(line(announce), file=sys.stderr, flush=True)
 
 
 @contextmanager
 def progress(title: str) -> Iterator[Advance]:
     """Draw a bar on standard error if that is a terminal, and remove it afterwards."""
     if not sys.stderr.isatty():
-        yield lambda fraction, text="": None
+        yield _announce_only
         return
 
     from rich.console import Console
@@ -40,8 +53,10 @@ def progress(title: str) -> Iterator[Advance]:
     task = bar.add_task(printable(title), total=None, text="")
     due = 0.0
 
-    def advance(fraction: float | None, text: str = "") -> None:
+    def advance(fraction: float | None, text: str = "", *, announce: str = "") -> None:
         nonlocal due
+        if announce:
+            bar.console.out(line(announce), highlight=False)
         if (now := time.monotonic()) >= due:
             due = now + _REFRESH_SECONDS
             # Rich stops the clock of a task that is complete, and shrinking may still follow.

@@ -152,6 +152,16 @@ def test_progress_is_drawn_only_on_a_terminal(stream, shown, monkeypatch):
     assert ("[7] states" in out.getvalue()) == shown
 
 
+@pytest.mark.parametrize("stream", [Terminal, io.StringIO])
+def test_an_announcement_is_printed_at_once_as_one_line(stream, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr", out := stream())
+    with progress("run") as advance:
+        advance(0.1)
+        advance(0.1, announce="[red] failed\n::error::")
+        assert "[red] failed\\n::error::\n" in out.getvalue()
+
+
 def test_a_failure_without_a_crash_is_named_and_the_promise_is_not_stated_as_fact():
     answer = answers(verify_report(finding(mode="no-sync", fault="none")))[2]
     assert answer.sentence.startswith("Goes wrong with no crash at all")
