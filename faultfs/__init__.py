@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from faultfs.errors import InconclusiveError as InconclusiveError
     from faultfs.errors import UsageError as UsageError
     from faultfs.explore.state import Damage as Damage
-    from faultfs.machine.base import CrashMachine as CrashMachine
     from faultfs.machine.terms import ALL_DEVICES as ALL_DEVICES
     from faultfs.machine.terms import ALL_FAULTS as ALL_FAULTS
     from faultfs.machine.terms import Aftermath as Aftermath
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from faultfs.machine.terms import Mode as Mode
     from faultfs.machine.terms import Plant as Plant
     from faultfs.machine.terms import Violation as Violation
+    from faultfs.machine.testing import CrashMachine as CrashMachine
     from faultfs.machine.testing import assert_survives as assert_survives
     from faultfs.models import Device as Device
     from faultfs.recorders.simdisk import Crashed as Crashed
@@ -34,7 +34,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "InconclusiveError": "errors",
     "UsageError": "errors",
-    "CrashMachine": "machine.base",
+    "CrashMachine": "machine.testing",
     "assert_survives": "machine.testing",
     "ALL_DEVICES": "machine.terms",
     "ALL_FAULTS": "machine.terms",

@@ -36,8 +36,8 @@ def _states(examples: int) -> list[_State]:
             return super().open()
 
     job = job_of(Collector, Options())
-    with job.rig(0) as rig:
-        blank = rig.instance()
+    with job.runner(0) as runner:
+        blank = runner.instance()
     for number in range(examples):
         run_example(job, number)
     return list(found.values())

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from faultfs import cli
+from faultfs.choices import chosen
 from faultfs.cli import options
 from faultfs.engine.case import Case
 from faultfs.engine.publish import render
@@ -40,7 +41,7 @@ def _seed(text: str) -> int:
 def main(args: argparse.Namespace) -> int:
     case = Case.load(args.case)
     real = [model for model in case.finding.models if model in FILE_SYSTEMS]
-    names = options.chosen("file system", args.fs, FILE_SYSTEMS) or real[:1] or ["ext4"]
+    names = chosen("file system", args.fs, FILE_SYSTEMS) or real[:1] or ["ext4"]
     status = cli.INCONCLUSIVE
     for fs in [require(name).name for name in names]:
         with progress(f"confirm on {fs}") as advance:

@@ -5,6 +5,7 @@ import platform
 from pathlib import Path
 
 from faultfs import cli
+from faultfs.choices import chosen
 from faultfs.cli import options
 from faultfs.errors import UsageError
 from faultfs.kernel import litmus
@@ -68,7 +69,7 @@ def _litmus(fs: str, scenarios: list[Path], seed: int) -> bool:
 
 
 def main(args: argparse.Namespace) -> int:
-    names = options.chosen("file system", args.fs or ["all"], FILE_SYSTEMS)
+    names = chosen("file system", args.fs or ["all"], FILE_SYSTEMS)
     scenarios = sorted(args.litmus.glob("*.py")) if args.litmus else []
     if args.litmus and not scenarios:
         raise UsageError(f"There is no scenario in {args.litmus}.")

@@ -4,10 +4,11 @@ import argparse
 import math
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from faultfs.choices import chosen
 from faultfs.errors import UsageError
 from faultfs.models import MODELS
 from faultfs.report.folder import check_folder, load_report
@@ -72,15 +73,6 @@ def read_shared(args: argparse.Namespace, faults: Collection[str]) -> Shared:
         out=args.out,
         baseline=args.baseline and load_report(args.baseline),
     )
-
-
-def chosen(noun: str, given: Iterable[str], known: Collection[str]) -> tuple[str, ...]:
-    """The names of `known` that `given` selects. Commas, letter case and `all` are understood."""
-    spelling = {name.lower(): name for name in known}
-    names = {name.strip().lower() for value in given for name in value.split(",")}
-    if unknown := sorted(names - {"all", *spelling}):
-        raise UsageError(f"There is no {noun} {unknown[0]!r}. Choose from {', '.join(known)}.")
-    return tuple(name for name in known if names & {"all", name.lower()})
 
 
 def cores() -> int:

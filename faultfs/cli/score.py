@@ -11,7 +11,7 @@ from faultfs.report.folder import check_folder
 from faultfs.text import counted, printable
 
 if TYPE_CHECKING:
-    from faultfs.machine.score import Run, Score
+    from faultfs.cli.score_runs import Run, Score
 
 SCORE = "score.json"
 
@@ -34,8 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from faultfs.cli.score_runs import FORMAT, Score, run_once, score_of
     from faultfs.machine.job import plant_named
-    from faultfs.machine.score import FORMAT, Score, run_once, score_of
     from faultfs.machine.target import DEFAULT_TARGET, load_machine
 
     target = DEFAULT_TARGET if args.target is None else args.target

@@ -1,6 +1,5 @@
-"""`CrashMachine`, the class that an author derives from. docs/machines.md is its manual."""
+"""What a machine defines, and what its rules call. docs/machines.md is the manual."""
 
-import unittest
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -42,15 +41,8 @@ class _Versions(NamedTuple):
     """The first of `possible` was never acknowledged, but a recovery has shown it."""
 
 
-class CrashMachine(RuleBasedStateMachine, Generic[Store, Observation]):
-    """A state machine whose histories are crashed at every write and sync.
-
-    Define `open`, `read` and some rules. Then either wrap each change in `committing`, or `note`
-    your own model and define `check` and `resume`.
-
-    `open`, `read`, `refused` and `check` also run on an instance that has run only the
-    `@initialize` rules. They must learn all else from the disk and from their arguments.
-    """
+class BaseMachine(RuleBasedStateMachine, Generic[Store, Observation]):
+    """All of `CrashMachine` but the way to run it as a test, which needs the whole harness."""
 
     guarantees: ClassVar[Mapping[str, str]] = {
         "opens": "After any crash the store opens and can be read, on a disk that works.",
@@ -86,7 +78,7 @@ class CrashMachine(RuleBasedStateMachine, Generic[Store, Observation]):
     """For `committing`: what `read` should return now. Set it to that of an empty store."""
     _journal: Journal
 
-    # What the author defines
+    # What the user defines
 
     def open(self) -> Store:
         """Open, and so recover, the store on `self.disk` or below `self.root`. It may be empty."""
@@ -207,16 +199,5 @@ class CrashMachine(RuleBasedStateMachine, Generic[Store, Observation]):
         if self._journal.known.noted is None:
             self.note(_Versions((deepcopy(self.model),)))
 
-    @classmethod
-    def _to_test_case(cls) -> Any:
-        """Hypothesis's `TestCase` attribute: the machine as an ordinary test."""
 
-        def run(_: unittest.TestCase) -> None:
-            from faultfs.machine.testing import assert_survives
-
-            assert_survives(cls)
-
-        return type(f"{cls.__name__}.TestCase", (unittest.TestCase,), {"runTest": run})
-
-
-Machine = CrashMachine[Any, Any]
+Machine = BaseMachine[Any, Any]

@@ -10,19 +10,19 @@ from functools import partial
 from random import Random
 from typing import cast
 
-from faultfs.machine.author import Author
+from faultfs.machine.generate import HistoryGenerator
 from faultfs.machine.history import History
 from faultfs.machine.job import FIRST_LONG_EXAMPLE, Job
-from faultfs.machine.journal import Era
+from faultfs.machine.journal import PowerCycle
 from faultfs.machine.outcomes import Symptom, Witness, outcome_of, symptom_of
-from faultfs.machine.rig import Rig
+from faultfs.machine.runner import Runner
 from faultfs.machine.search import Search, reproduce
 from faultfs.machine.steps import OPEN, Step, Steps, fault_of
-from faultfs.machine.sweep import Judged, Lens, sweep
+from faultfs.machine.sweep import Judged, SweepSpec, sweep
 from faultfs.machine.terms import Loss, Violation
 from faultfs.recorders.simdisk.faults import CALLS, FaultKind
 
-_THEMES = (
+_VARIATIONS = (
     *("sweep", "fsync", "again", "eio", "recovery", "damage"),
     *("sweep", "short", "fsync", "enospc", "damage", "capacity"),
 )
@@ -63,25 +63,25 @@ class Result:
 
 
 def run_example(job: Job, number: int, stop_at_call: int | None = None) -> Result:
-    with job.rig(number, stop_at_call) as rig:
-        return _Example(job, rig, number).run()
+    with job.runner(number, stop_at_call) as runner:
+        return _Example(job, runner, number).run()
 
 
 def first_failure(job: Job, number: int) -> Witness | None:
     """Run an example only up to its first failure, and return that if its steps repeat it."""
-    with job.rig(number) as rig:
+    with job.runner(number) as runner:
         try:
-            _HastyExample(job, rig, number).run()
+            _ExampleUntilFailure(job, runner, number).run()
         except _Failed as failed:
-            return reproduce(rig, failed.args[0])
+            return reproduce(runner, failed.args[0])
     return None
 
 
 class _Example:
-    def __init__(self, job: Job, rig: Rig, number: int) -> None:
-        self._job, self._rig, self._number = job, rig, number
+    def __init__(self, job: Job, runner: Runner, number: int) -> None:
+        self._job, self._runner, self._number = job, runner, number
         self._random = Random(f"{job.seed}/{number}")
-        self._author = Author(job, list(rig.rules.rules), self._random)
+        self._generator = HistoryGenerator(job, list(runner.rules.rules), self._random)
         self._result = Result()
         self._first_failures: dict[tuple[Symptom, str], Steps] = {}
         self._failing_states: Counter[tuple[Symptom, str]] = Counter()
@@ -92,13 +92,15 @@ class _Example:
         if self._job.configuration and self._number >= FIRST_LONG_EXAMPLE:
             self._long(self._job.configuration.steps, self._job.configuration.states)
         else:
-            self._short(self._theme())
+            self._short(self._variation())
         result = self._result
-        result.digests = self._rig.digests.copy()  # the replays below are not new states
+        result.digests = self._runner.digests.copy()  # the replays below are not new states
         result.states_by_fault.update(fault for fault, _ in self._states)
         for (symptom, fault), steps in self._first_failures.items():
-            if witness := reproduce(self._rig, steps):
-                simplest = Search(self._job, self._rig, witness.outcome.symptom).attribute(witness)
+            if witness := reproduce(self._runner, steps):
+                simplest = Search(self._job, self._runner, witness.outcome.symptom).attribute(
+                    witness
+                )
                 result.failures.append(
                     Failure(simplest, fault, self._failing_states[symptom, fault])
                 )
@@ -106,91 +108,93 @@ class _Example:
                 result.unrepeatable.append(symptom)
         if self._loss:
             # A long history is slow to replay, and its loss is shown only if no short one has any.
-            replayed = partial(reproduce, self._rig, self._loss.steps, allowed=True)
+            replayed = partial(reproduce, self._runner, self._loss.steps, allowed=True)
             result.loss = self._loss if self._number >= FIRST_LONG_EXAMPLE else replayed()
         return result
 
-    def _theme(self) -> str:
+    def _variation(self) -> str:
         job = self._job
         crashes = not {"kill", "power"}.isdisjoint(job.faults)
-        themes = [t for t in _THEMES if t in job.faults or (crashes and t in ("sweep", "again"))]
+        variations = [
+            t for t in _VARIATIONS if t in job.faults or (crashes and t in ("sweep", "again"))
+        ]
         turn, mode = divmod(self._number, len(job.modes))
-        # The modes start at different themes, so that the first few examples try them all.
-        return themes[(turn + mode * len(themes) // len(job.modes)) % len(themes)]
+        # The modes start at different variations, so that the first few examples try them all.
+        return variations[(turn + mode * len(variations) // len(job.modes)) % len(variations)]
 
-    def _short(self, theme: str) -> None:
-        random, author = self._random, self._author
+    def _short(self, variation: str) -> None:
+        random, generator = self._random, self._generator
         rules = max(1, round(self._job.machine.max_steps * random.choice(_LENGTHS)))
         # A final recovery checks the whole history at once, and gives errors a recovery to hit.
-        recover = theme not in ("sweep", "damage")
+        recover = variation not in ("sweep", "damage")
         base = self._base(rules, crash_rate=random.choice((0, 0, 0.1)), recover=recover)
         if base.failure and not recover:
             return
-        if theme == "sweep":
+        if variation == "sweep":
             with_creation = self._number < len(self._job.modes) or random.random() < 0.25
             self._sweep_crashes(base, 0, _POWER_STATES, power_skips_creation=not with_creation)
-        elif theme == "damage":
-            lens = Lens("damage", "", random.choice(self._job.machine.devices), _DAMAGE_STATES)
-            self._sweep(base, [(lens, 0)])
-        elif theme in ("again", "recovery"):
+        elif variation == "damage":
+            spec = SweepSpec("damage", "", random.choice(self._job.machine.devices), _DAMAGE_STATES)
+            self._sweep(base, [(spec, 0)])
+        elif variation in ("again", "recovery"):
             for _ in range(_BRANCHES):
-                go_on = self._after_crash if theme == "again" else self._during_recoveries
-                self._branch(author.with_crash(base), go_on)
+                go_on = self._after_crash if variation == "again" else self._during_recoveries
+                self._branch(generator.with_crash(base), go_on)
         else:
-            self._errors(base, cast("FaultKind", theme))
+            self._errors(base, cast("FaultKind", variation))
 
     def _errors(self, base: History, kind: FaultKind) -> None:
-        author = self._author
+        generator = self._generator
         if all(call not in CALLS[kind] for done in base.done for call in done.calls):
             base = self._base(2 * self._job.machine.max_steps, crash_rate=0, recover=True)
-        prefixes = [author.with_fault(base, kind) for _ in range(_ERROR_BRANCHES)]
+        prefixes = [generator.with_fault(base, kind) for _ in range(_ERROR_BRANCHES)]
         if kind != "capacity":
-            prefixes.append(author.with_swallowed_fault(base, kind))
-        go_on = author.go_on_after_failed_sync if kind == "fsync" else self._after_error
+            prefixes.append(generator.with_swallowed_fault(base, kind))
+        go_on = generator.go_on_after_failed_sync if kind == "fsync" else self._after_error
         for prefix in filter(None, prefixes):
             self._branch(prefix, go_on)
         if kind == "fsync":
-            for prefix in author.with_forgotten_syncs(base, _FORGOTTEN_SYNCS):
+            for prefix in generator.with_forgotten_syncs(base, _FORGOTTEN_SYNCS):
                 self._branch(prefix, lambda history: None, _POWER_STATES)
 
     def _long(self, rules: int, states: int) -> None:
         base = self._base(rules, crash_rate=2 / rules)
         if not base.failure:
-            share = max(2, states // len(base.journal.eras) // len(self._job.crash_kinds))
-            lenses = self._crash_lenses(share)
-            self._sweep(base, [(replace(lens, sampled=True), 0) for lens in lenses])
+            share = max(2, states // len(base.journal.cycles) // len(self._job.crash_kinds))
+            specs = self._crash_specs(share)
+            self._sweep(base, [(replace(spec, sampled=True), 0) for spec in specs])
 
     def _after_crash(self, history: History) -> None:
-        self._author.extend(history, self._random.randint(1, 5), crash_rate=0.1)
+        self._generator.extend(history, self._random.randint(1, 5), crash_rate=0.1)
 
     def _during_recoveries(self, history: History) -> None:
-        self._author.crash_recoveries(history, self._random.randint(0, 3))
+        self._generator.crash_recoveries(history, self._random.randint(0, 3))
         history.perform(Step(OPEN))
 
     def _after_error(self, history: History) -> None:
-        self._author.extend(history, self._random.randint(1, 4), crash_rate=0.05)
+        self._generator.extend(history, self._random.randint(1, 4), crash_rate=0.05)
 
     def _base(self, rules: int, crash_rate: float, recover: bool = False) -> History:
-        with History(self._rig) as history:
-            self._author.begin(history)
-            self._author.extend(history, rules, crash_rate)
+        with History(self._runner) as history:
+            self._generator.begin(history)
+            self._generator.extend(history, rules, crash_rate)
             if recover:
-                self._author.crash_and_recover(history)
-            history.vouch_for_check()
-        self._take(history)
+                self._generator.crash_and_recover(history)
+            history.refuse_stateful_check()
+        self._count_history(history)
         return history
 
     def _branch(
         self, prefix: Steps, go_on: Callable[[History], None], states: int = _BRANCH_POWER_STATES
     ) -> None:
-        with History(self._rig) as history:
+        with History(self._runner) as history:
             history.run(prefix[:-1]).perform(prefix[-1], self._random)
             go_on(history)
-        self._take(history)
+        self._count_history(history)
         if not history.failure:
             self._sweep_crashes(history, len(prefix) - 1, states)
 
-    def _take(self, history: History) -> None:
+    def _count_history(self, history: History) -> None:
         self._result.histories += 1
         for step, done in zip(history.steps, history.done, strict=True):
             if step.is_rule and not done.rejected:
@@ -202,9 +206,11 @@ class _Example:
             steps = tuple(history.steps)
             self._fail(history.failure, fault_of(steps, self._job.faults), lambda: steps)
 
-    def _crash_lenses(self, states: int) -> list[Lens]:
+    def _crash_specs(self, states: int) -> list[SweepSpec]:
         return [
-            self._author.power_lens(states) if kind == "power" else Lens("kill", states=states)
+            self._generator.power_spec(states)
+            if kind == "power"
+            else SweepSpec("kill", states=states)
             for kind in self._job.crash_kinds
         ]
 
@@ -212,22 +218,24 @@ class _Example:
         self, history: History, since_step: int, states: int, power_skips_creation: bool = False
     ) -> None:
         skipped = len(history.setup) + 1 if power_skips_creation else since_step
-        lenses = self._crash_lenses(states)
-        self._sweep(history, [(x, skipped if x.fault == "power" else since_step) for x in lenses])
+        specs = self._crash_specs(states)
+        self._sweep(history, [(x, skipped if x.fault == "power" else since_step) for x in specs])
 
-    def _sweep(self, history: History, lenses: list[tuple[Lens, int]]) -> None:
-        cuts: dict[int, tuple[Era, set[int]]] = {}
-        for lens, since_step in lenses:
-            for judged in sweep(history, lens, self._random, since_step):
-                cuts.setdefault(id(judged.era), (judged.era, set()))[1].update(judged.state.cuts)
+    def _sweep(self, history: History, specs: list[tuple[SweepSpec, int]]) -> None:
+        cuts: dict[int, tuple[PowerCycle, set[int]]] = {}
+        for spec, since_step in specs:
+            for judged in sweep(history, spec, self._random, since_step):
+                cuts.setdefault(id(judged.cycle), (judged.cycle, set()))[1].update(
+                    judged.state.cuts
+                )
                 self._count(judged)
-            if lens.fault == "power" and cuts:
-                self._result.models.add(lens.model)
-                self._result.devices.add(str(lens.device))
-        for era, positions in cuts.values():
+            if spec.fault == "power" and cuts:
+                self._result.models.add(spec.model)
+                self._result.devices.add(str(spec.device))
+        for cycle, positions in cuts.values():
             self._result.cut_points += len(positions)
-            for phase in {phase for phase, _ in era.marks}:
-                inside = {cut for name, span in era.marks if name == phase for cut in span}
+            for phase in {phase for phase, _ in cycle.marks}:
+                inside = {cut for name, span in cycle.marks if name == phase for cut in span}
                 self._result.cuts_by_phase[phase] += len(inside & positions)
 
     def _count(self, judged: Judged) -> None:
@@ -260,6 +268,6 @@ class _Failed(Exception):
     """Its argument is the steps."""
 
 
-class _HastyExample(_Example):
+class _ExampleUntilFailure(_Example):
     def _fail(self, error: Exception, fault: str, steps: Callable[[], Steps]) -> None:
         raise _Failed(steps())

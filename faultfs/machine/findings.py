@@ -13,9 +13,9 @@ from faultfs.machine import values
 from faultfs.machine.history import Done, History
 from faultfs.machine.isolation import dies
 from faultfs.machine.job import Job
-from faultfs.machine.journal import Era
+from faultfs.machine.journal import PowerCycle
 from faultfs.machine.outcomes import Witness
-from faultfs.machine.rig import Rig
+from faultfs.machine.runner import Runner
 from faultfs.machine.search import Search, reproduce, witness_of
 from faultfs.machine.shrink import shrink
 from faultfs.machine.steps import EVICT, OPEN, Step, Steps, fault_of, final_cut, saved
@@ -40,49 +40,49 @@ def cause_of(job: Job, witness: Witness, mode: str) -> str:
 def build_case(job: Job, example: int, witness: Witness, shrinking: bool = True) -> Case | None:
     """Return None if the witness does not fail again."""
     cause, fatal = cause_of(job, witness, job.mode_of(example)), witness.outcome.fatal
-    with job.rig(example) as rig:
+    with job.runner(example) as runner:
         if fatal:
-            if not (confirmed := _confirm_fatal(job, rig, witness, shrinking)):
+            if not (confirmed := _confirm_fatal(job, runner, witness, shrinking)):
                 return None
             witness = confirmed
         elif shrinking:
-            witness = _shrink(job, rig, witness)
-        if case := case_of(job, rig, witness, cause):
+            witness = _shrink(job, runner, witness)
+        if case := case_of(job, runner, witness, cause):
             case.finding.example = example
-            if (shrunk := cause_of(job, witness, rig.mode)) != cause:
+            if (shrunk := cause_of(job, witness, runner.mode)) != cause:
                 case.finding.same_as = shrunk
             if shrinking and not fatal:
-                case.finding.models = _models(job, rig, witness) or case.finding.models
+                case.finding.models = _models(job, runner, witness) or case.finding.models
     return case
 
 
-def _shrink(job: Job, rig: Rig, witness: Witness) -> Witness:
+def _shrink(job: Job, runner: Runner, witness: Witness) -> Witness:
     """First keep the symptom. Then take any failure, so that whatever is dropped makes a pass."""
     while True:
-        symptom, anyhow = witness.outcome.symptom, partial(reproduce, rig)
-        search = Search(job, rig, symptom)
-        witness = shrink(job, rig, witness, search.exactly, search.nearby)
+        symptom, anyhow = witness.outcome.symptom, partial(reproduce, runner)
+        search = Search(job, runner, symptom)
+        witness = shrink(job, runner, witness, search.exactly, search.nearby)
         if witness.outcome.kind != "allowed" and not job.keeps_symptoms:
-            witness = shrink(job, rig, witness, anyhow, anyhow)
+            witness = shrink(job, runner, witness, anyhow, anyhow)
         if witness.outcome.symptom == symptom:
             return witness
 
 
-def _confirm_fatal(job: Job, rig: Rig, witness: Witness, shrinking: bool) -> Witness | None:
+def _confirm_fatal(job: Job, runner: Runner, witness: Witness, shrinking: bool) -> Witness | None:
     def attempt(seconds: float, steps: Steps) -> Witness | None:
-        found = dies(job, rig, seconds, steps)
+        found = dies(job, runner, seconds, steps)
         return found if found and found.outcome.symptom == witness.outcome.symptom else None
 
     quickly = partial(attempt, max(job.limit_seconds * _HANG_SHARE, _SHORTEST_HANG_SECONDS))
-    small = shrink(job, rig, witness, quickly, quickly) if shrinking else witness
+    small = shrink(job, runner, witness, quickly, quickly) if shrinking else witness
     return attempt(job.limit_seconds, small.steps)
 
 
-def _models(job: Job, rig: Rig, witness: Witness) -> list[str]:
+def _models(job: Job, runner: Runner, witness: Witness) -> list[str]:
     """Those in which the same steps fail in the same way."""
     if not any(step.cut and step.cut.crash.model for step in witness.steps):
         return []
-    search = Search(job, rig, witness.outcome.symptom)
+    search = Search(job, runner, witness.outcome.symptom)
     return [
         model
         for model in job.models
@@ -96,16 +96,16 @@ def _in_model(step: Step, model: str) -> Step:
     return replace(step, cut=replace(step.cut, crash=replace(step.cut.crash, model=model)))
 
 
-def case_of(job: Job, rig: Rig, witness: Witness, cause: str) -> Case | None:
+def case_of(job: Job, runner: Runner, witness: Witness, cause: str) -> Case | None:
     """Run the steps once more, with source lines. A step that is fatal is left out of that run."""
     outcome, steps, allowed = witness.outcome, witness.steps, witness.outcome.kind == "allowed"
-    with History(rig, sites=True) as history:
+    with History(runner, sites=True) as history:
         history.run(steps[:-1] if outcome.fatal else steps)
     if not outcome.fatal:
         if not (again := witness_of(history, allowed)):
             return None
         outcome, steps = again.outcome, again.steps
-    lines = dict(_lines(steps, history, len(rig.rules.initializers)))
+    lines = dict(_lines(steps, history, len(runner.rules.initializers)))
     cuts = [step.cut for step in steps if step.cut]
     ends_in_crash = final_cut(steps) is not None
     finding = schema.Finding(
@@ -113,17 +113,17 @@ def case_of(job: Job, rig: Rig, witness: Witness, cause: str) -> Case | None:
         kind="corrupt" if outcome.kind == "corrupt" else "lost",
         fault=fault_of(steps, job.faults),
         models=sorted({cut.crash.model for cut in cuts} - {""}),
-        mode=rig.mode,
+        mode=runner.mode,
         guarantee=outcome.guarantee,
         summary=outcome.summary,
-        steps=sum(step.rule in rig.rules.rules for step in steps) + len(cuts) - ends_in_crash,
+        steps=sum(step.rule in runner.rules.rules for step in steps) + len(cuts) - ends_in_crash,
         history=list(lines.values()),
         operations=_operations(history, list(lines), ends_in_crash),
         expected=outcome.expected,
         recovered=outcome.recovered,
         error=outcome.error,
     )
-    settings = {"mode": rig.mode, "plant": job.plant, "configured": rig.configured}
+    settings = {"mode": runner.mode, "plant": job.plant, "configured": runner.configured}
     ending, files = history.last_crash, history.crashed
     return Case(
         kind="machine",
@@ -149,14 +149,14 @@ def _lines(steps: Steps, history: History, setup: int) -> Iterator[tuple[int, sc
             if not notes and index in (setup, len(steps) - 1):
                 continue
         elif step.is_rule:
-            text = _call(step, history.rig)
+            text = _call(step, history.runner)
         else:
             text = "the cache drops what was never written" if step.rule == EVICT else "then"
         yield index, schema.Step(text, ", ".join(notes))
 
 
-def _call(step: Step, rig: Rig) -> str:
-    rule = rig.rules.rules.get(step.rule) or rig.rules.initializers[step.rule]
+def _call(step: Step, runner: Runner) -> str:
+    rule = runner.rules.rules.get(step.rule) or runner.rules.initializers[step.rule]
     names = "".join(f"{target}_{step.number} = " for target in rule.targets)
     args = ", ".join(f"{name}={values.shown(value)}" for name, value in step.args.items())
     return f"{names}{step.rule}({args})"
@@ -179,15 +179,15 @@ def _notes(step: Step, done: Done) -> Iterator[str]:
 
 def _operations(history: History, shown: list[int], ends_in_crash: bool) -> list[schema.Operation]:
     """Those of the whole history, but not of a recovery that comes last."""
-    eras = history.journal.eras
-    if ends_in_crash and not eras[-1].endings:
-        eras = eras[:-1]
+    cycles = history.journal.cycles
+    if ends_in_crash and not cycles[-1].endings:
+        cycles = cycles[:-1]
     found = []
-    for era in eras:
-        goes_on = era is eras[-1] and not ends_in_crash
-        goes_on &= not era.endings or era.endings[-1][1].fault == "kill"
-        endings = era.endings + [(era.trace, Crash("kill", len(era.trace.ops)))] * goes_on
-        operations = _numbered(describe(*endings[-1]), era, shown)
+    for cycle in cycles:
+        goes_on = cycle is cycles[-1] and not ends_in_crash
+        goes_on &= not cycle.endings or cycle.endings[-1][1].fault == "kill"
+        endings = cycle.endings + [(cycle.trace, Crash("kill", len(cycle.trace.ops)))] * goes_on
+        operations = _numbered(describe(*endings[-1]), cycle, shown)
         if goes_on:
             operations.pop()
         for _, kill in reversed(endings[:-1]):
@@ -198,11 +198,11 @@ def _operations(history: History, shown: list[int], ends_in_crash: bool) -> list
 
 
 def _numbered(
-    operations: list[schema.Operation], era: Era, shown: list[int]
+    operations: list[schema.Operation], cycle: PowerCycle, shown: list[int]
 ) -> list[schema.Operation]:
     lines = {step: line for line, step in enumerate(shown)}
     end = next(index for index, operation in enumerate(operations) if operation.kind == "cut")
-    steps = {cut: span.step for span in era.spans for cut in range(span.first, span.last + 1)}
+    steps = {cut: span.step for span in cycle.spans for cut in range(span.first, span.last + 1)}
     steps[end] = steps.get(end - 1, -1)  # the crash goes with the operation before it
     return [
         replace(operation, step=lines.get(steps.get(min(index, end), -1)))

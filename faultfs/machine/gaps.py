@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from faultfs.machine.arguments import rules_of
-from faultfs.machine.base import CrashMachine
+from faultfs.machine.base import BaseMachine
 from faultfs.machine.job import Job
 from faultfs.machine.tally import Tally
 from faultfs.machine.terms import ALL_DEVICES, ALL_FAULTS
@@ -23,7 +23,7 @@ def gaps(job: Job, tally: Tally, sharded: bool, models_asked: bool) -> Iterator[
             else "The rules wrote nothing. The store must use self.disk, or self.root with "
             'recorder = "python".'
         )
-    elif job.machine.check is CrashMachine.check and not tally.acknowledged:
+    elif job.machine.check is BaseMachine.check and not tally.acknowledged:
         yield (
             "No rule acknowledged a change, so none could be missed. Wrap each in "
             "`with self.committing(new_model):`, or define check()."

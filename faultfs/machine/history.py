@@ -18,7 +18,7 @@ from faultfs.machine import cuts
 from faultfs.machine.arguments import Arguments, Unfit, add_to_bundles, can_run
 from faultfs.machine.base import Restart
 from faultfs.machine.mistakes import asserted, blamed, called, users_error
-from faultfs.machine.rig import Raised, Rig
+from faultfs.machine.runner import Raised, Runner
 from faultfs.machine.steps import EVICT, IDLE, OPEN, Cut, Step, Steps
 from faultfs.machine.terms import Loss
 from faultfs.recorders.simdisk import Crashed, SimDisk
@@ -44,8 +44,8 @@ class Done:
 class History:
     """Use it as a context manager. `steps` logs what really ran, so it replays exactly."""
 
-    def __init__(self, rig: Rig, *, sites: bool = False) -> None:
-        self.rig, self.machine = rig, rig.instance()
+    def __init__(self, runner: Runner, *, sites: bool = False) -> None:
+        self.runner, self.machine = runner, runner.instance()
         self.journal = self.machine._journal
         self.steps: list[Step] = []
         self.done: list[Done] = []
@@ -80,20 +80,22 @@ class History:
 
     @property
     def setup(self) -> Steps:
-        return tuple(self.steps[: len(self.rig.rules.initializers)])
+        return tuple(self.steps[: len(self.runner.rules.initializers)])
 
     @property
     def last_crash(self) -> tuple[Trace, Crash] | None:
-        return next((era.endings[-1] for era in reversed(self.journal.eras) if era.endings), None)
+        return next(
+            (cycle.endings[-1] for cycle in reversed(self.journal.cycles) if cycle.endings), None
+        )
 
     def files(self) -> Tree:
         return self._disk.snapshot()
 
-    def vouch_for_check(self) -> None:
+    def refuse_stateful_check(self) -> None:
         """Pretend that a crash took everything, which a check must judge from its arguments."""
         crash = replace(self.journal.known, crashes=("kill",), files=Tree(), damage=None)
         for recovered in self._first_read:
-            self.rig.refuse_stateful_check(self.machine, recovered, crash)
+            self.runner.refuse_stateful_check(self.machine, recovered, crash)
 
     def run(self, steps: Iterable[Step]) -> Self:
         for step in steps:
@@ -105,7 +107,7 @@ class History:
         if self.ended or (step.rule == OPEN and self.is_open):
             return False
         try:
-            if len(self.steps) < len(self.rig.rules.initializers):
+            if len(self.steps) < len(self.runner.rules.initializers):
                 self._initialize(step, random)
                 return True
             while step.is_rule and not self.is_open:
@@ -119,7 +121,7 @@ class History:
         return True
 
     def _initialize(self, step: Step, random: Random | None) -> None:
-        rule = self.rig.rules.initializers.get(step.rule)
+        rule = self.runner.rules.initializers.get(step.rule)
         if rule is None or any(step.rule == earlier.rule for earlier in self.steps):
             raise Unfit
         arguments = Arguments(self.machine, step, random)
@@ -133,7 +135,7 @@ class History:
         arguments = Arguments(self.machine, step, random)
         action = self._action(step, arguments)
         step = replace(step, args=arguments.logged, choices=arguments.choices)
-        self.rig.about_to(lambda: (*self.steps, step))
+        self.runner.about_to(lambda: (*self.steps, step))
         self._begin_process()
         recording, injector, before = self._disk.recording, self._disk.injector, self.journal.known
         changes: dict[str, Any] = {"fault": step.fault} if step.fault else {}
@@ -171,7 +173,7 @@ class History:
             return lambda: evict(self._disk.recording)
         if step.rule == IDLE:
             return lambda: None
-        rule = self.rig.rules.rules.get(step.rule)
+        rule = self.runner.rules.rules.get(step.rule)
         if rule is None or not can_run(self.machine, rule):
             raise Unfit
         given = arguments.for_rule(rule)
@@ -207,14 +209,14 @@ class History:
 
     def _fail(self, error: Exception) -> None:
         known, line = self.journal.known, traceback.extract_tb(error.__traceback__)[-1]
-        untouched = known.fault is None and self.crashed is None and not self.rig.planted
-        own = line.filename in self.rig.rules.files
+        untouched = known.fault is None and self.crashed is None and not self.runner.planted
+        own = line.filename in self.runner.rules.files
         if untouched and own and not isinstance(error, AssertionError):
             raise users_error("A rule fails with no crash or fault at all", error)
         self.failure, self.ended = error, True
 
     def _check_invariants(self) -> None:
-        for invariant in self.rig.rules.invariants:
+        for invariant in self.runner.rules.invariants:
             if all(holds(self.machine) for holds in invariant.preconditions):
                 asserted(invariant.function, self.machine)
 
@@ -223,7 +225,7 @@ class History:
     def _open(self) -> None:
         machine, crash = self.machine, self.journal.known
         recovered = self._recover()
-        verdict = self.rig.judge(recovered, crash)
+        verdict = self.runner.judge(recovered, crash)
         if isinstance(verdict, Exception) and self.crashed is None and not crash.fault:
             self._refuse_first_open(verdict)
         if isinstance(verdict, Exception):
@@ -244,7 +246,7 @@ class History:
     def _recover(self) -> Any:
         machine, injector = self.machine, self._disk.injector
         if self.crashed is not None:
-            self.rig.digests.add(self.crashed.digest())
+            self.runner.digests.add(self.crashed.digest())
         try:
             if self.debugging:
                 breakpoint()  # the next line recovers the crashed files: step into it
@@ -264,23 +266,23 @@ class History:
             return Raised(error)
 
     def _refuse_first_open(self, error: Exception) -> None:
-        if not self.rig.planted:
+        if not self.runner.planted:
             raise users_error("The machine fails on an empty directory, with no crash", error)
 
-    # Lives and deaths
+    # Processes and crashes
 
     def _begin_process(self) -> None:
         if self._process is None:
-            if not self.journal.eras:
-                self.rig.use_setup(self.setup)
+            if not self.journal.cycles:
+                self.runner.use_setup(self.setup)
                 self.machine._note_empty_model()
             self._process = ExitStack()
-            self._process.enter_context(self.rig.process(self.machine, self._disk, self._sites))
-            self.journal.begin_life(self._disk)
+            self._process.enter_context(self.runner.process(self.machine, self._disk, self._sites))
+            self.journal.begin_process(self._disk)
 
     def _end_process(self) -> None:
         if self._process is not None:
-            self.journal.end_life()
+            self.journal.end_process()
             process, self._process = self._process, None
             process.close()
         self.is_open = False
@@ -291,14 +293,14 @@ class History:
         inside = recording.down
         recording.crash()
         self._end_process()
-        trace, position = self.journal.eras[-1].trace, len(recording.ops)
+        trace, position = self.journal.cycles[-1].trace, len(recording.ops)
         if cut.crash.fault == "kill" and recording.interrupted:
             trace = Trace(trace.base, (*trace.ops, recording.interrupted))
         space = space_of(trace, cut.crash)
         crash = (
             space.sample(position, random) if random else cuts.attach(space, cut.crash, position)
         )
-        self.journal.eras[-1].endings.append((trace, crash))
+        self.journal.cycles[-1].endings.append((trace, crash))
         if isinstance(space, Kill):
             self._disk = self._disk.restart()
             for op in space.survivors(crash)[position:]:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Witness, fatal_outcome
-from faultfs.machine.rig import Reached, Rig
+from faultfs.machine.runner import Reached, Runner
 from faultfs.machine.search import run_steps
 from faultfs.machine.steps import Steps
 from faultfs.processes.pool import Died, breadcrumb, open_executor
 
 Work = Callable[[int | None], object]
-"""Runs with a `Rig` that stops at the given call."""
+"""Runs with a `Runner` that stops at the given call."""
 
 
 def locate(work: Work, died: Died, limit_seconds: float) -> Witness | None:
@@ -30,9 +30,12 @@ def locate(work: Work, died: Died, limit_seconds: float) -> Witness | None:
     return Witness(fatal_outcome(died, steps), steps) if isinstance(steps, tuple) else None
 
 
-def dies(job: Job, rig: Rig, limit_seconds: float, steps: Steps) -> Witness | None:
+def dies(job: Job, runner: Runner, limit_seconds: float, steps: Steps) -> Witness | None:
     def work(stop_at_call: int | None) -> None:
-        run_steps(Rig(rig.machine, rig.mode, rig.configured, rig.planted, stop_at_call), steps)
+        run_steps(
+            Runner(runner.machine, runner.mode, runner.configured, runner.planted, stop_at_call),
+            steps,
+        )
 
     breadcrumb(None)
     with open_executor(1) as executor:

@@ -8,12 +8,12 @@ from typing import Any
 
 from faultfs.errors import UsageError
 from faultfs.machine.base import Machine
-from faultfs.machine.rig import Rig
+from faultfs.machine.runner import Runner
 from faultfs.machine.terms import Configuration, CrashKind
 
 FIRST_LONG_EXAMPLE = 1 << 40
 """The histories at the user's own sizes are numbered from here."""
-_LONG_PATIENCE = 6
+_LONG_TIMEOUT_FACTOR = 6
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Job:
     @property
     def limit_seconds(self) -> float:
         """For one step or recovery. At a user's own sizes they take longer."""
-        return self.machine.timeout_seconds * (_LONG_PATIENCE if self.configuration else 1)
+        return self.machine.timeout_seconds * (_LONG_TIMEOUT_FACTOR if self.configuration else 1)
 
     def mode_of(self, example: int) -> str:
         if self.configuration and example >= FIRST_LONG_EXAMPLE:
@@ -53,7 +53,7 @@ class Job:
         return self.configuration.settings if self.configuration and long else None
 
     @contextmanager
-    def rig(self, example: int, stop_at_call: int | None = None) -> Iterator[Rig]:
+    def runner(self, example: int, stop_at_call: int | None = None) -> Iterator[Runner]:
         """The machine as that example has it, with the planted bug in place."""
         with ExitStack() as stack:
             try:
@@ -62,7 +62,7 @@ class Job:
             except Exception as error:
                 raise UsageError(f"The bug {self.plant} cannot be planted: {error}") from error
             mode, configured = self.mode_of(example), self.configured(example)
-            yield Rig(self.machine, mode, configured, bool(self.plant), stop_at_call)
+            yield Runner(self.machine, mode, configured, bool(self.plant), stop_at_call)
 
 
 def plant_named(machine: type[Machine], given: str) -> str:

@@ -31,7 +31,7 @@ class Span:
 
 
 @dataclass
-class Era:
+class PowerCycle:
     """The part of a history that one trace holds. It goes on after a kill, until power is lost."""
 
     trace: Trace
@@ -52,15 +52,15 @@ class Era:
 class Journal:
     def __init__(self) -> None:
         self.known = Aftermath()
-        self.eras: list[Era] = []
+        self.cycles: list[PowerCycle] = []
         self._disk: SimDisk | None = None
-        self._step = self._step_start = self._notes = self._hits_at_birth = 0
+        self._step = self._step_start = self._notes = self._hits_at_start = 0
         self._quiet = True
 
-    def begin_life(self, disk: SimDisk) -> None:
+    def begin_process(self, disk: SimDisk) -> None:
         if self._disk is None or self._disk.recording is not disk.recording:
-            self.eras.append(Era(Trace(disk.recording.base, ())))
-        self._disk, self._hits_at_birth = disk, disk.injector.hits
+            self.cycles.append(PowerCycle(Trace(disk.recording.base, ())))
+        self._disk, self._hits_at_start = disk, disk.injector.hits
 
     def begin_step(self, step: int, **changes: Any) -> None:
         self._step, self._step_start, self._notes = step, self._cut(), 0
@@ -70,13 +70,13 @@ class Journal:
 
     def end_step(self) -> int:
         """Return how many events the step had."""
-        self.eras[-1].spans[-1].last = self._cut()
+        self.cycles[-1].spans[-1].last = self._cut()
         self._quiet = True
         return self._events()
 
-    def end_life(self) -> None:
+    def end_process(self) -> None:
         assert self._disk is not None
-        self.eras[-1].trace = self._disk.trace()
+        self.cycles[-1].trace = self._disk.trace()
 
     def learn(self, **changes: Any) -> None:
         if changes:
@@ -104,17 +104,17 @@ class Journal:
     def ack(self, value: object) -> None:
         if self._disk is not None and not self._quiet:
             self._disk.recording.emit(Ack(value))
-            self.eras[-1].spans[-1].last = self._cut() - 1
+            self.cycles[-1].spans[-1].last = self._cut() - 1
         self.learn(acked=(*self.known.acked, value))
         if not self._quiet:
             self._open_span()
 
     def mark(self, phase: str, since: int, until: int) -> None:
-        if self.eras:
-            self.eras[-1].marks.append((phase, range(since + 1, until + 1)))
+        if self.cycles:
+            self.cycles[-1].marks.append((phase, range(since + 1, until + 1)))
 
     def failing(self) -> bool:
-        return self._disk is not None and self._disk.injector.hits > self._hits_at_birth
+        return self._disk is not None and self._disk.injector.hits > self._hits_at_start
 
     def _cut(self) -> int:
         assert self._disk is not None
@@ -126,9 +126,9 @@ class Journal:
     def _note_event(self) -> None:
         assert self._disk is not None
         self._disk.recording.event()
-        self.eras[-1].spans[-1].last = self._cut()
+        self.cycles[-1].spans[-1].last = self._cut()
         self._notes += 1
 
     def _open_span(self) -> None:
         cut = self._cut()
-        self.eras[-1].spans.append(Span(cut, cut, self._step, self._events(), self.known))
+        self.cycles[-1].spans.append(Span(cut, cut, self._step, self._events(), self.known))

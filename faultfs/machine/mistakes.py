@@ -1,4 +1,4 @@
-"""An author's slips, which must be told apart from findings and from errors of the harness."""
+"""A user's slips, which must be told apart from findings and from errors of the harness."""
 
 import inspect
 import sys
@@ -36,7 +36,7 @@ def users_error(what: str, error: Exception) -> UsageError:
 
 @contextmanager
 def blamed(what: str) -> Iterator[None]:
-    """Around a call of the author's code that has no business failing."""
+    """Around a call of the user's code that has no business failing."""
     try:
         yield
     except FaultfsError:
@@ -46,7 +46,7 @@ def blamed(what: str) -> Iterator[None]:
 
 
 def called(function: Callable[..., Result], /, *args: Any, **keywords: Any) -> Result:
-    """Call the author's code, and make sure that it has really run."""
+    """Call the user's code, and make sure that it has really run."""
     try:
         result = function(*args, **keywords)
     except BaseException as error:

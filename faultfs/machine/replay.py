@@ -18,10 +18,10 @@ from faultfs.machine.history import History
 from faultfs.machine.isolation import locate
 from faultfs.machine.job import FIRST_LONG_EXAMPLE, Job, plant_named
 from faultfs.machine.outcomes import Witness, symptom_of
-from faultfs.machine.rig import Rig
+from faultfs.machine.runner import Runner
 from faultfs.machine.search import reproduce, run_steps, uncut, witness_of
 from faultfs.machine.steps import NO_FAULT, Step, Steps, fault_of, final_cut, loaded, with_changes
-from faultfs.machine.sweep import Lens, sweep
+from faultfs.machine.sweep import SweepSpec, sweep
 from faultfs.machine.target import Target, load_target, validate
 from faultfs.machine.terms import ALL_FAULTS, Configuration, Loss
 from faultfs.models import MODELS
@@ -57,17 +57,17 @@ def first_crash(case: Case, path: Path) -> tuple[Trace, Crash, Callable[[Tree], 
     cut, job = final_cut(steps), _job(case, path, settings)
     if cut is None or cut.damage or any(step.cut or step.fault for step in uncut(steps)):
         raise UsageError(f"{path} has several crashes, a disk error or damage, not just one crash.")
-    with job.rig(FIRST_LONG_EXAMPLE) as rig:
-        history = run_steps(rig, steps[:-1])
+    with job.runner(FIRST_LONG_EXAMPLE) as runner:
+        history = run_steps(runner, steps[:-1])
     ending = history.last_crash
     if ending is None or ending[0].fingerprint() != case.trace:
         raise UsageError(f"The code has changed since {path} was saved. Run faultfs verify again.")
 
     def fails(image: Tree) -> bool:
-        with job.rig(FIRST_LONG_EXAMPLE) as rig:
-            rig.use_setup(history.setup)
-            recovered = rig.recover(image, image.digest(), lambda: steps)
-            verdict = rig.judge(recovered, replace(history.journal.known, files=image))
+        with job.runner(FIRST_LONG_EXAMPLE) as runner:
+            runner.use_setup(history.setup)
+            recovered = runner.recover(image, image.digest(), lambda: steps)
+            verdict = runner.judge(recovered, replace(history.journal.known, files=image))
         wanted = Loss if settings.allowed else Exception
         return isinstance(verdict, wanted) and symptom_of(verdict)[0] == case.finding.guarantee
 
@@ -108,12 +108,12 @@ def _guarded(job: Job, case: Case, work: partial[Replayed]) -> Replayed:
         return result
     if not (witness := locate(work, result, limit_seconds)):
         return Replayed("inconclusive", f"The replay {result.reason}, at no repeatable place.")
-    with job.rig(FIRST_LONG_EXAMPLE) as rig:
-        return _still_failing(job, rig, case, witness, "")
+    with job.runner(FIRST_LONG_EXAMPLE) as runner:
+        return _still_failing(job, runner, case, witness, "")
 
 
-def _still_failing(job: Job, rig: Rig, case: Case, witness: Witness, detail: str) -> Replayed:
-    now = case_of(job, rig, witness, case.finding.id)
+def _still_failing(job: Job, runner: Runner, case: Case, witness: Witness, detail: str) -> Replayed:
+    now = case_of(job, runner, witness, case.finding.id)
     if now is None:
         return Replayed("inconclusive", "It failed once, but not when it ran again.")
     if now.trace == case.trace and now.finding.models:
@@ -132,57 +132,59 @@ class _Replay:
     def run(self, debug: bool, stop_at_call: int | None) -> Replayed:
         job, steps = self._job, self._steps
         crashed = max((index + 1 for index, step in enumerate(steps) if step.cut), default=0)
-        with job.rig(FIRST_LONG_EXAMPLE, stop_at_call) as rig:
-            with History(rig) as history:
+        with job.runner(FIRST_LONG_EXAMPLE, stop_at_call) as runner:
+            with History(runner) as history:
                 history.run(steps[:crashed])
                 history.debugging = debug
                 history.run(steps[crashed:])
             if witness := witness_of(history) or (self._allowed and witness_of(history, True)):
-                return _still_failing(job, rig, self._case, witness, "")
+                return _still_failing(job, runner, self._case, witness, "")
             _require_same_steps(steps, history)
-            rig.digests.clear()
-            if witness := self._search(rig):
+            runner.digests.clear()
+            if witness := self._search(runner):
                 detail = "The saved crash passes now, but another in the same steps does not."
-                return _still_failing(job, rig, self._case, witness, detail)
-            return Replayed("fixed", f"Its steps also pass in {len(rig.digests):,} crash states.")
+                return _still_failing(job, runner, self._case, witness, detail)
+            return Replayed(
+                "fixed", f"Its steps also pass in {len(runner.digests):,} crash states."
+            )
 
-    def _search(self, rig: Rig) -> Witness | None:
+    def _search(self, runner: Runner) -> Witness | None:
         random = Random(0)
-        for number, history in enumerate(self._variations(rig, random)):
+        for number, history in enumerate(self._variations(runner, random)):
             if history.failure:
                 return witness_of(history)
-            for lens in self._lenses(_STATES_PER_VARIATION if number else _STATES):
-                for judged in sweep(history, lens, random):
+            for spec in self._specs(_STATES_PER_VARIATION if number else _STATES):
+                for judged in sweep(history, spec, random):
                     failed = isinstance(judged.verdict, Exception)
                     if failed or (self._allowed and judged.verdict):
-                        if witness := reproduce(rig, judged.steps(), allowed=not failed):
+                        if witness := reproduce(runner, judged.steps(), allowed=not failed):
                             return witness
                         raise InconclusiveError("A state failed, but not when it ran again.")
         return None
 
-    def _lenses(self, states: int) -> list[Lens]:
-        lenses = [Lens(kind, states=states) for kind in self._job.crash_kinds if kind == "kill"]
-        lenses += [Lens.of(step.cut, states) for step in self._steps if step.cut]
-        return list(dict.fromkeys(lenses))
+    def _specs(self, states: int) -> list[SweepSpec]:
+        specs = [SweepSpec(kind, states=states) for kind in self._job.crash_kinds if kind == "kill"]
+        specs += [SweepSpec.of(step.cut, states) for step in self._steps if step.cut]
+        return list(dict.fromkeys(specs))
 
-    def _variations(self, rig: Rig, random: Random) -> Iterator[History]:
+    def _variations(self, runner: Runner, random: Random) -> Iterator[History]:
         """A change to the code shifts every call, so errors and crashes are tried everywhere."""
         steps = uncut(self._steps)
-        yield (uncrashed := run_steps(rig, steps))
+        yield (uncrashed := run_steps(runner, steps))
         if final_cut(self._steps) and not any(done.wrote for done in uncrashed.done):
             raise InconclusiveError("The steps write nothing any more, so no crash can harm them.")
         for index, step in enumerate(steps):
             if not (step.fault or step.cut):
                 continue
-            whole = run_steps(rig, with_changes(steps[: index + 1], index, fault=None, cut=None))
+            whole = run_steps(runner, with_changes(steps[: index + 1], index, fault=None, cut=None))
             if step.fault and whole.done:
                 for skip in range(whole.done[-1].calls.count(step.fault.call)):
                     moved = replace(step.fault, skip=skip)
-                    yield run_steps(rig, with_changes(steps, index, fault=moved))
+                    yield run_steps(runner, with_changes(steps, index, fault=moved))
             if step.cut and whole.done:
                 for events in range(whole.done[-1].events + 1):
                     again = replace(step, cut=replace(step.cut, after_events=events))
-                    yield from _with_random_losses(rig, steps, index, again, random)
+                    yield from _with_random_losses(runner, steps, index, again, random)
 
 
 def _require_same_steps(steps: Steps, history: History) -> None:
@@ -207,10 +209,10 @@ def _drawn(step: Step) -> set[tuple[str, str]]:
 
 
 def _with_random_losses(
-    rig: Rig, steps: Steps, index: int, step: Step, random: Random
+    runner: Runner, steps: Steps, index: int, step: Step, random: Random
 ) -> Iterator[History]:
     for attempt in range(_LOSSES_PER_CUT if step.cut and step.cut.crash.fault == "power" else 1):
-        with History(rig) as history:
+        with History(runner) as history:
             history.run(steps[:index]).perform(step, random if attempt else None)
             history.run(steps[index + 1 :])
         yield history

@@ -12,7 +12,7 @@ from faultfs.explore.state import LOST
 from faultfs.machine.cuts import detach
 from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Witness
-from faultfs.machine.rig import Rig
+from faultfs.machine.runner import Runner
 from faultfs.machine.search import run_steps, with_kills_for_errors
 from faultfs.machine.steps import OPEN, Step, Steps, fault_of, rank, with_changes
 from faultfs.models import DEFAULT_DEVICE
@@ -23,18 +23,20 @@ _MAX_STEPS_FOR_PAIRS = 8
 _MAX_ARGUMENT_TRIALS = 250
 
 
-def shrink(job: Job, rig: Rig, witness: Witness, exactly: Attempt, nearby: Attempt) -> Witness:
+def shrink(
+    job: Job, runner: Runner, witness: Witness, exactly: Attempt, nearby: Attempt
+) -> Witness:
     """`exactly` runs steps as they are. `nearby` may also move their last crash."""
-    return _Shrinker(job, rig, witness, exactly, nearby).run()
+    return _Shrinker(job, runner, witness, exactly, nearby).run()
 
 
 class _Shrinker:
     def __init__(
-        self, job: Job, rig: Rig, witness: Witness, exactly: Attempt, nearby: Attempt
+        self, job: Job, runner: Runner, witness: Witness, exactly: Attempt, nearby: Attempt
     ) -> None:
-        self._job, self._rig, self._exactly, self._nearby = job, rig, exactly, nearby
+        self._job, self._runner, self._exactly, self._nearby = job, runner, exactly, nearby
         self._best = witness
-        self._setup = len(rig.rules.initializers)
+        self._setup = len(runner.rules.initializers)
         self._passed: set[str] = set()
         self._argument_trials = 0
 
@@ -44,7 +46,7 @@ class _Shrinker:
             before = self._size(self._best.steps)
             self._drop_runs()
             self._exhaust(self._fewer_faults)
-            self._exhaust(partial(with_kills_for_errors, self._job, self._rig))
+            self._exhaust(partial(with_kills_for_errors, self._job, self._runner))
             self._exhaust(self._without_pairs)
             self._simplify_arguments()
             self._lose_less()
@@ -150,7 +152,7 @@ class _Shrinker:
 
     def _lose_less_at(self, index: int) -> None:
         steps = self._best.steps
-        cut, ending = steps[index].cut, run_steps(self._rig, steps[: index + 1]).last_crash
+        cut, ending = steps[index].cut, run_steps(self._runner, steps[: index + 1]).last_crash
         if cut is None or ending is None:
             return
         space = space_of(*ending)

@@ -12,8 +12,8 @@ from faultfs.explore import Crash, Damage, Space, State, space_of
 from faultfs.faults.damage import choose_damage, damaged
 from faultfs.machine.cuts import detach
 from faultfs.machine.history import History
-from faultfs.machine.journal import Era, Span
-from faultfs.machine.rig import Verdict
+from faultfs.machine.journal import PowerCycle, Span
+from faultfs.machine.runner import Verdict
 from faultfs.machine.steps import OPEN, Cut, Step, Steps
 from faultfs.machine.terms import Aftermath
 from faultfs.models import DEFAULT_DEVICE, Device
@@ -21,7 +21,7 @@ from faultfs.trace.tree import Tree
 
 
 @dataclass(frozen=True)
-class Lens:
+class SweepSpec:
     """Which crashes a sweep tries."""
 
     fault: Literal["kill", "power", "damage"]
@@ -33,9 +33,9 @@ class Lens:
     """Try only `states` states, at random cuts."""
 
     @staticmethod
-    def of(cut: Cut, states: int) -> "Lens":
+    def of(cut: Cut, states: int) -> "SweepSpec":
         crash = cut.crash
-        return Lens("damage" if cut.damage else crash.fault, crash.model, crash.device, states)
+        return SweepSpec("damage" if cut.damage else crash.fault, crash.model, crash.device, states)
 
     def crash(self) -> Crash:
         if self.fault == "power":
@@ -48,7 +48,7 @@ class Judged:
     """One state, held to what was known during one span."""
 
     history: History
-    era: Era
+    cycle: PowerCycle
     space: Space
     state: State
     span: Span
@@ -59,57 +59,61 @@ class Judged:
         return _steps(self.history, self.space, self.state, self.span, self.crash.damage)
 
 
-def sweep(history: History, lens: Lens, random: Random, since_step: int = 0) -> Iterator[Judged]:
+def sweep(
+    history: History, spec: SweepSpec, random: Random, since_step: int = 0
+) -> Iterator[Judged]:
     """Judge the crashes in the steps from `since_step` on. `history` must have been closed."""
-    rig = history.rig
-    rig.use_setup(history.setup)
-    for era in history.journal.eras:
-        start = next((span.first for span in era.spans if span.step >= since_step), None)
-        if start is None or era.spans[0].known.damage:
+    runner = history.runner
+    runner.use_setup(history.setup)
+    for cycle in history.journal.cycles:
+        start = next((span.first for span in cycle.spans if span.step >= since_step), None)
+        if start is None or cycle.spans[0].known.damage:
             continue
-        processes = 1 + sum(start <= crash.cut < len(era.trace.ops) for _, crash in era.endings)
-        budget = lens.states * (1 if lens.sampled or lens.fault == "damage" else processes)
-        space = space_of(era.trace, lens.crash())
-        for state, files, damage in _states(space, lens, budget, random, start):
-            spans = _distinct_spans(era, state, since_step)
+        processes = 1 + sum(start <= crash.cut < len(cycle.trace.ops) for _, crash in cycle.endings)
+        budget = spec.states * (1 if spec.sampled or spec.fault == "damage" else processes)
+        space = space_of(cycle.trace, spec.crash())
+        for state, files, damage in _states(space, spec, budget, random, start):
+            spans = _distinct_spans(cycle, state, since_step)
             if not spans:
                 continue
             steps = partial(_steps, history, space, state, spans[0], damage)
-            recovered = rig.recover(state.image, state.digest, steps)
+            recovered = runner.recover(state.image, state.digest, steps)
             for span in spans:
                 crashes = (*span.known.crashes, state.crash.fault)
                 crash = replace(span.known, crashes=crashes, files=files, damage=damage)
-                yield Judged(history, era, space, state, span, crash, rig.judge(recovered, crash))
+                yield Judged(
+                    history, cycle, space, state, span, crash, runner.judge(recovered, crash)
+                )
 
 
 def _states(
-    space: Space, lens: Lens, budget: int, random: Random, start: int
+    space: Space, spec: SweepSpec, budget: int, random: Random, start: int
 ) -> Iterator[tuple[State, Tree, Damage | None]]:
     """Each state, with its files before any damage."""
-    if lens.fault != "damage" and not lens.sampled:
+    if spec.fault != "damage" and not spec.sampled:
         for state in space.explore(budget, random.getrandbits(32), start):
             yield state, state.image, None
         return
     end = len(space.trace.ops)
     # The end of a history has the most to lose, so half of the damage goes there.
-    at_end = budget // 2 if lens.fault == "damage" else 1
+    at_end = budget // 2 if spec.fault == "damage" else 1
     cuts = sorted(random.randint(start, end) for _ in range(budget - at_end))
     for cut in cuts + [end] * at_end:
-        crash = Crash("kill", cut) if lens.fault == "damage" else space.sample(cut, random)
+        crash = Crash("kill", cut) if spec.fault == "damage" else space.sample(cut, random)
         files = space.image(crash)
         image, damage = files, None
-        if lens.fault == "damage":
-            damage = choose_damage(files, lens.device.sector, random)
+        if spec.fault == "damage":
+            damage = choose_damage(files, spec.device.sector, random)
             if not (harmed := damage and damaged(files, damage)):
                 continue
             image = harmed
         yield State(crash, image, image.digest(), range(cut, cut + 1)), files, damage
 
 
-def _distinct_spans(era: Era, state: State, since_step: int) -> list[Span]:
+def _distinct_spans(cycle: PowerCycle, state: State, since_step: int) -> list[Span]:
     """The first span, for each thing that the machine knew at the state's cuts."""
     spans: list[Span] = []
-    for span in era.spans_at(state.cuts):
+    for span in cycle.spans_at(state.cuts):
         if span.step < since_step or (state.crash.partial and span.last == state.crash.cut):
             continue  # a write that is half done has begun, after all that was noted before it
         if not spans or spans[-1].known is not span.known:

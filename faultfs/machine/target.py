@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from faultfs.errors import UsageError
 from faultfs.machine.arguments import rules_of
-from faultfs.machine.base import CrashMachine, Machine
+from faultfs.machine.base import BaseMachine, Machine
 from faultfs.machine.terms import ALL_FAULTS, Mode
 from faultfs.models import MODELS, Device
 
@@ -103,13 +103,13 @@ def validate(machine: type[Machine]) -> None:
         raise UsageError(f"{machine!r} is not a class that derives from faultfs.CrashMachine.")
     name = machine.__name__
     for method in ("open", "read"):
-        if getattr(machine, method) is getattr(CrashMachine, method):
+        if getattr(machine, method) is getattr(BaseMachine, method):
             raise UsageError(f"{name} must define {method}(). See docs/machines.md.")
     for attribute, (example, fits) in _SHAPES.items():
         if not fits(getattr(machine, attribute)):
             raise UsageError(f"{name}.{attribute} must be like {example}.")
     rules = rules_of(machine).rules
-    if taken := sorted(rules.keys() & vars(CrashMachine).keys()):
+    if taken := sorted(rules.keys() & vars(BaseMachine).keys()):
         raise UsageError(f"The rule {name}.{taken[0]} hides a part of CrashMachine. Rename it.")
     for attribute, known in (("faults", ALL_FAULTS), ("models", MODELS), ("weights", rules)):
         if unknown := [each for each in getattr(machine, attribute) if each not in known]:
@@ -122,7 +122,9 @@ def validate(machine: type[Machine]) -> None:
 
 
 def _is_machine(value: object) -> TypeGuard[type[Machine]]:
-    return isinstance(value, type) and issubclass(value, CrashMachine) and value is not CrashMachine
+    """The base classes that faultfs offers have no store, and do not count."""
+    derived = isinstance(value, type) and issubclass(value, BaseMachine)
+    return derived and not value.__module__.startswith("faultfs.")
 
 
 def _import(name: str, target: str) -> ModuleType:

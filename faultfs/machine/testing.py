@@ -1,13 +1,15 @@
-"""A machine as an ordinary test."""
+"""`CrashMachine`, the class that users derive from, and how to run one as an ordinary test."""
 
 import os
 import tempfile
+import unittest
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from faultfs.engine.publish import publish
 from faultfs.errors import UsageError
-from faultfs.machine.base import Machine
+from faultfs.machine.base import BaseMachine, Machine, Observation, Store
 from faultfs.machine.target import validate
 from faultfs.machine.verify import Options, examine
 from faultfs.report.schema import Report
@@ -15,6 +17,26 @@ from faultfs.report.terminal import finding_text
 from faultfs.report.verdict import doubts
 
 EXAMPLES_PER_MODE = 36
+
+
+class CrashMachine(BaseMachine[Store, Observation]):
+    """A state machine whose histories are crashed at every write and sync.
+
+    Define `open`, `read` and some rules. Then either wrap each change in `committing`, or `note`
+    your own model and define `check` and `resume`.
+
+    `open`, `read`, `refused` and `check` also run on an instance that has run only the
+    `@initialize` rules. They must learn all else from the disk and from their arguments.
+    """
+
+    @classmethod
+    def _to_test_case(cls) -> Any:
+        """Hypothesis's `TestCase` attribute: the machine as an ordinary test."""
+
+        def run(_: unittest.TestCase) -> None:
+            assert_survives(cls)
+
+        return type(f"{cls.__name__}.TestCase", (unittest.TestCase,), {"runTest": run})
 
 
 def assert_survives(

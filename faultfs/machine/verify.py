@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain, count
 from pathlib import Path
 
-from faultfs.cli.options import chosen
+from faultfs.choices import chosen
 from faultfs.engine.case import Case
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.machine.base import Machine
@@ -168,9 +168,9 @@ class _Run:
                 tally.add_failure(number, Failure(witness, fault_of(witness.steps, job.faults), 1))
             else:
                 tally.doubts.add(f"Example {number} {result.reason}, at no repeatable place.")
-            self._take_stock()
+            self._show_progress()
 
-    def _take_stock(self) -> None:
+    def _show_progress(self) -> None:
         tally, options, now = self._tally, self._options, time.monotonic()
         if self._report.first_failure is None and tally.causes:
             self._report.first_failure = round(now - self._started, 3), tally.states_checked

@@ -1,4 +1,4 @@
-"""What an author can write, and what is said when a machine is wrong or proves nothing."""
+"""What a user can write, and what is said when a machine is wrong or proves nothing."""
 
 import enum
 import itertools

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from faultfs import Violation, documents
 from faultfs.machine.replay import first_crash, replay
-from faultfs.machine.rig import Rig
+from faultfs.machine.runner import Runner
 from faultfs.machine.search import reproduce
 from faultfs.machine.steps import OPEN, Steps, loaded, saved, with_changes
 from faultfs.machine.verify import Options, examine
@@ -57,13 +57,13 @@ def test_bug_is_found_under_its_fault_with_a_minimal_case(bug, faults, guarantee
         assert (finding.fault in faults, finding.steps) == (True, size)
         case = cases[finding.id]
         assert replay(case, PATH).status == "still failing"
-        steps, rig = (
+        steps, runner = (
             loaded(documents.typed(case.steps, Steps, "case")),
-            Rig(RegisterMachine, "default"),
+            Runner(RegisterMachine, "default"),
         )
-        assert reproduce(rig, steps).outcome.guarantee == guarantee
+        assert reproduce(runner, steps).outcome.guarantee == guarantee
         for smaller in one_thing_less(steps):
-            found = reproduce(rig, smaller)
+            found = reproduce(runner, smaller)
             # A loss that another one implies comes back, which leaves the same case.
             same = found and documents.plain(saved(found.steps)) == case.steps
             assert found is None or same

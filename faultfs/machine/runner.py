@@ -34,7 +34,7 @@ class Raised:
         self.error = error
 
 
-class Rig:
+class Runner:
     def __init__(
         self,
         machine: type[Machine],

@@ -12,7 +12,7 @@ from faultfs.machine.arguments import can_run
 from faultfs.machine.history import History
 from faultfs.machine.job import Job
 from faultfs.machine.steps import EVICT, IDLE, OPEN, Cut, Step, Steps, with_changes
-from faultfs.machine.sweep import Lens
+from faultfs.machine.sweep import SweepSpec
 from faultfs.recorders.simdisk import DiskFault
 from faultfs.recorders.simdisk.faults import CALLS, Call, FaultKind
 from faultfs.trace.operations import Ack, Sync
@@ -26,7 +26,7 @@ _CREATION_WEIGHT = 0.15
 """Every history begins with the same creation of the store, so less is spent on it."""
 
 
-class Author:
+class HistoryGenerator:
     def __init__(self, job: Job, rules: list[str], random: Random) -> None:
         self._job, self._random = job, random
         self._turns = 0
@@ -37,14 +37,14 @@ class Author:
             for name in rules
         }
 
-    def power_lens(self, states: int) -> Lens:
+    def power_spec(self, states: int) -> SweepSpec:
         """`posix` allows all that the other models do, so it gets half of the turns."""
         models, random = self._job.models, self._random
         model = "posix" if "posix" in models and random.random() < 0.5 else random.choice(models)
-        return Lens("power", model, random.choice(self._job.machine.devices), states)
+        return SweepSpec("power", model, random.choice(self._job.machine.devices), states)
 
     def begin(self, history: History) -> None:
-        for name in history.rig.rules.initializers:
+        for name in history.runner.rules.initializers:
             step = Step(name, number=len(history.steps))
             if not any(history.perform(step, self._random) for _ in range(_MAX_REJECTED_DRAWS)):
                 raise UsageError(f"No arguments can be drawn for {name}(). Loosen its filters.")
@@ -90,11 +90,11 @@ class Author:
     def with_crash(self, base: History) -> Steps:
         """A prefix of `base` that ends in a crash, mostly just after an unsynced change."""
         places, weights = [], []
-        for era in base.journal.eras:
-            for span in era.spans:
+        for cycle in base.journal.cycles:
+            for span in cycle.spans:
                 for cut in range(span.first, span.last + 1):
                     changed = cut > span.first and not isinstance(
-                        era.trace.ops[cut - 1], Sync | Ack
+                        cycle.trace.ops[cut - 1], Sync | Ack
                     )
                     places.append((span.step, span.events + cut - span.first))
                     weights.append((5 if changed else 1) * self._weight(base, span.step))
@@ -143,15 +143,15 @@ class Author:
         exception, or a short write that is finished, is seldom a bug. One that changes what the
         files hold is likelier to be one than one that leaves no trace.
         """
-        steps, image, rig = tuple(base.steps), base.crashed, base.rig
+        steps, image, runner = tuple(base.steps), base.crashed, base.runner
         if image is None or steps[-1].rule != OPEN:
             return None
         calls = Counter(call for call in base.done[-1].calls if call in CALLS[kind])
         faults = [DiskFault(kind, call, skip) for call in calls for skip in range(calls[call])]
-        finished, traceless = rig.open_despite(image, None, steps), None
+        finished, traceless = runner.open_despite(image, None, steps), None
         for fault in self._random.sample(faults, min(len(faults), _MAX_PROBES)):
             faulty = with_changes(steps, len(steps) - 1, fault=fault)
-            if (digest := rig.open_despite(image, fault, faulty)) not in (None, finished):
+            if (digest := runner.open_despite(image, fault, faulty)) not in (None, finished):
                 return faulty
             if digest is not None and kind != "short":
                 traceless = traceless or faulty
@@ -163,7 +163,7 @@ class Author:
 
     def _rule(self, history: History) -> str | None:
         """A rule whose precondition seldom holds is favoured when it does."""
-        rules, weights = history.rig.rules.rules, self._weights
+        rules, weights = history.runner.rules.rules, self._weights
         names = [name for name in rules if weights[name] and can_run(history.machine, rules[name])]
         self._turns += 1
         self._turns_open.update(names)
@@ -176,5 +176,5 @@ class Author:
     def _cut(self) -> Cut:
         random = self._random
         kind = random.choice(self._job.crash_kinds)
-        crash = self.power_lens(0).crash() if kind == "power" else Crash("kill", 0)
+        crash = self.power_spec(0).crash() if kind == "power" else Crash("kill", 0)
         return Cut(crash, None if random.random() < 0.25 else int(random.expovariate(1 / 4)))
