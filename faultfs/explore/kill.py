@@ -1,6 +1,7 @@
 """Explores what killing the process can leave: the live tree, also in the middle of a write."""
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
 from random import Random
 
 from msgspec.structs import replace
@@ -55,6 +56,29 @@ class Kill(Space):
     def shrink(self, crash: Crash, fails: Callable[[Crash], bool]) -> Crash:
         plain = replace(crash, partial=0)
         return plain if crash.partial and fails(plain) else crash
+
+    def losing(self, cut: int, fates: Mapping[int, CallFate]) -> Iterator[Crash]:
+        if fates.get(cut, "kept") != "kept" and (parts := self._parts(cut)):
+            for size in dict.fromkeys((parts[0], parts[len(parts) // 2], parts[-1])):
+                yield Crash("kill", cut, partial=size)
+        yield Crash("kill", cut)
+
+    def _alike(self, space: Space, crash: Crash, image: Tree) -> Iterator[Crash]:
+        yield Crash("kill", crash.cut, partial=crash.partial)
+        if (
+            crash.fault == "power"
+            and crash.cut
+            and isinstance(self.trace.ops[crash.cut - 1], Write)
+        ):
+            yield from self._stopped_at_first_difference(crash.cut - 1, image)
+
+    def _stopped_at_first_difference(self, cut: int, image: Tree) -> Iterator[Crash]:
+        write = self.trace.ops[cut]
+        assert isinstance(write, Write)
+        stored = image.file(write.inode).read(write.offset, len(write.data))
+        parts = self._parts(cut)
+        agree = bisect_left(parts, True, key=lambda size: stored[:size] != write.data[:size])
+        yield Crash("kill", cut, partial=parts[agree - 1] if agree else 0)
 
     def fates(self, crash: Crash) -> dict[int, CallFate]:
         return {crash.cut: "torn"} if crash.partial else {}

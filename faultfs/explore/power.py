@@ -1,7 +1,7 @@
 """Explores what a power loss can leave of a trace, under one model and on one device."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import accumulate
 from random import Random
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from faultfs.explore.deviations import Deviations, Plan
 from faultfs.explore.effects import NEVER, Data, Effect, effects_of, unit_masks
 from faultfs.explore.moment import Cursor, Fates, Moment
+from faultfs.explore.nearest import carried_over, half_written, with_fates
 from faultfs.explore.sampling import Cuts
 from faultfs.explore.shrink import shrink
 from faultfs.explore.space import DEFAULT_LIMIT, EVERY_CUT_UP_TO, CallFate, Space
@@ -126,6 +127,22 @@ class PowerLoss(Space):
 
     def shrink(self, crash: Crash, fails: Callable[[Crash], bool]) -> Crash:
         return shrink(self.moment(crash.cut), crash, fails)
+
+    def losing(self, cut: int, fates: Mapping[int, CallFate]) -> Iterator[Crash]:
+        seen = []
+        for plan in with_fates(self.deviations(cut, Random(0), width=4), fates):
+            if (crash := self.crash(cut, plan)) not in seen:
+                seen.append(crash)
+                yield crash
+
+    def _alike(self, space: Space, crash: Crash, image: Tree) -> Iterator[Crash]:
+        cut = crash.cut + bool(crash.partial)
+        deviations = self.deviations(cut, Random(0), width=4)
+        if isinstance(space, PowerLoss):
+            plans = carried_over(deviations, space.moment(cut), crash)
+        else:
+            plans = half_written(deviations, self.trace.ops, crash)
+        return filter(self.allows, (self.crash(cut, plan) for plan in plans))
 
     def harmed(self, crash: Crash) -> list[int]:
         return sorted({self.effects[number].op for number in crash.fates})

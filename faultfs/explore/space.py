@@ -1,7 +1,7 @@
 """What the explorers of all faults have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from random import Random
 from typing import Literal
 
@@ -45,6 +45,27 @@ class Space(ABC):
     @abstractmethod
     def shrink(self, crash: Crash, fails: Callable[[Crash], bool]) -> Crash:
         """A crash at the same cut that still `fails`, and would not with any one loss undone."""
+
+    @abstractmethod
+    def losing(self, cut: int, fates: Mapping[int, CallFate]) -> Iterator[Crash]:
+        """A few crashes at `cut` that come nearest to giving these operations these fates.
+
+        The operations are given by index. The others are kept, as far as the rules allow.
+        """
+
+    def translated(self, space: "Space", crash: Crash) -> Crash | None:
+        """The crash here that leaves the same files as `crash` does in `space`, if there is one.
+
+        Both spaces have the same trace. The cut stays, or moves across a write that is half done.
+        """
+        image = space.image(crash)
+        digest = image.digest()
+        alike = self._alike(space, crash, image)
+        return next((other for other in alike if self.image(other).digest() == digest), None)
+
+    @abstractmethod
+    def _alike(self, space: "Space", crash: Crash, image: Tree) -> Iterator[Crash]:
+        """The crashes here that may leave `image`, as `crash` does in `space`."""
 
     def harmed(self, crash: Crash) -> list[int]:
         """The operations that `crash` does not keep whole, in order."""
