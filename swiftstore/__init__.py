@@ -7,16 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from swiftstore.backups import Backup as Backup
-    from swiftstore.backups import generations as generations
-    from swiftstore.backups import restore_disk as restore_disk
-    from swiftstore.benchmark import Measurement as Measurement
-    from swiftstore.benchmark import bench as bench
-    from swiftstore.benchmark import measure as measure
-    from swiftstore.disk import BlockDevice as BlockDevice
-    from swiftstore.disk import Disk as Disk
+    from swiftstore.api.handles import Queue as Queue
+    from swiftstore.api.handles import Transaction as Transaction
+    from swiftstore.api.store import Store as Store
+    from swiftstore.api.store import open as open
+    from swiftstore.disk.protocols import BlockDevice as BlockDevice
+    from swiftstore.disk.protocols import Disk as Disk
+    from swiftstore.disk.real import RealDisk as RealDisk
     from swiftstore.engine.core import Engine as Engine
     from swiftstore.engine.shrink import shrink_steps as shrink_steps
+    from swiftstore.engine.statistics import Counters as Counters
+    from swiftstore.engine.statistics import Statistics as Statistics
     from swiftstore.engine.transaction import EngineTransaction as EngineTransaction
     from swiftstore.engine.transaction import Ticket as Ticket
     from swiftstore.errors import ArgumentError as ArgumentError
@@ -41,34 +42,35 @@ if TYPE_CHECKING:
     from swiftstore.formats.layout import LOG_FILE as LOG_FILE
     from swiftstore.formats.layout import PAGE_BYTES as PAGE_BYTES
     from swiftstore.formats.layout import PAGE_FILE as PAGE_FILE
-    from swiftstore.handles import Queue as Queue
-    from swiftstore.handles import Transaction as Transaction
-    from swiftstore.inspection import Inspection as Inspection
-    from swiftstore.inspection import inspect as inspect
-    from swiftstore.message import Message as Message
-    from swiftstore.offline import CheckReport as CheckReport
-    from swiftstore.offline import StoredStatistics as StoredStatistics
-    from swiftstore.offline import check as check
-    from swiftstore.offline import stats as stats
-    from swiftstore.reader import StoreReader as StoreReader
-    from swiftstore.realdisk import RealDisk as RealDisk
+    from swiftstore.formats.message import Message as Message
+    from swiftstore.reader.inspection import Inspection as Inspection
+    from swiftstore.reader.inspection import inspect as inspect
+    from swiftstore.reader.offline import CheckReport as CheckReport
+    from swiftstore.reader.offline import StoredStatistics as StoredStatistics
+    from swiftstore.reader.offline import check as check
+    from swiftstore.reader.offline import stats as stats
+    from swiftstore.reader.raw import StoreReader as StoreReader
     from swiftstore.routerconfig import Config as Config
     from swiftstore.routerconfig import read_config as read_config
-    from swiftstore.salvaging import SalvageReport as SalvageReport
-    from swiftstore.salvaging import salvage as salvage
     from swiftstore.settings import Settings as Settings
-    from swiftstore.statistics import Counters as Counters
-    from swiftstore.statistics import Statistics as Statistics
-    from swiftstore.store import Store as Store
-    from swiftstore.store import open as open
-    from swiftstore.store import restore as restore
+    from swiftstore.tools.backup import Backup as Backup
+    from swiftstore.tools.backup import generations as generations
+    from swiftstore.tools.bench import Measurement as Measurement
+    from swiftstore.tools.bench import bench as bench
+    from swiftstore.tools.bench import measure as measure
+    from swiftstore.tools.restore import restore as restore
+    from swiftstore.tools.restore import restore_disk as restore_disk
+    from swiftstore.tools.salvage import SalvageReport as SalvageReport
+    from swiftstore.tools.salvage import salvage as salvage
 
 _EXPORTS = {
-    "backups": ("Backup", "generations", "restore_disk"),
-    "benchmark": ("Measurement", "bench", "measure"),
-    "disk": ("BlockDevice", "Disk"),
+    "api.handles": ("Queue", "Transaction"),
+    "api.store": ("Store", "open"),
+    "disk.protocols": ("BlockDevice", "Disk"),
+    "disk.real": ("RealDisk",),
     "engine.core": ("Engine",),
     "engine.shrink": ("shrink_steps",),
+    "engine.statistics": ("Counters", "Statistics"),
     "engine.transaction": ("EngineTransaction", "Ticket"),
     "errors": (
         "ArgumentError",
@@ -91,17 +93,16 @@ _EXPORTS = {
         "VersionError",
     ),
     "formats.layout": ("BLOCK_BYTES", "LOG_FILE", "PAGE_BYTES", "PAGE_FILE"),
-    "inspection": ("Inspection", "inspect"),
-    "message": ("Message",),
-    "offline": ("CheckReport", "StoredStatistics", "check", "stats"),
-    "reader": ("StoreReader",),
-    "realdisk": ("RealDisk",),
+    "formats.message": ("Message",),
+    "reader.inspection": ("Inspection", "inspect"),
+    "reader.offline": ("CheckReport", "StoredStatistics", "check", "stats"),
+    "reader.raw": ("StoreReader",),
     "routerconfig": ("Config", "read_config"),
-    "salvaging": ("SalvageReport", "salvage"),
     "settings": ("Settings",),
-    "statistics": ("Counters", "Statistics"),
-    "handles": ("Queue", "Transaction"),
-    "store": ("Store", "open", "restore"),
+    "tools.backup": ("Backup", "generations"),
+    "tools.bench": ("Measurement", "bench", "measure"),
+    "tools.restore": ("restore", "restore_disk"),
+    "tools.salvage": ("SalvageReport", "salvage"),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 

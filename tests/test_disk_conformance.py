@@ -5,7 +5,7 @@ import errno
 import pytest
 
 import faultfs
-from swiftstore.realdisk import RealDisk
+from swiftstore.disk.real import RealDisk
 
 
 @pytest.fixture(params=["real", "simulated"])

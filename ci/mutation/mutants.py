@@ -16,7 +16,7 @@ import swiftstore
 
 STORE = Path(swiftstore.__file__).parent
 MUTATED = (
-    *("engine.log", "logscan", "headers", "engine.storage"),
+    *("engine.log", "recovery.logscan", "recovery.headers", "engine.storage"),
     *("engine.cache", "engine.pages", "engine.pipeline"),
 )
 # The pipeline's other part is admission: tickets, room and the wording of failures.
@@ -76,7 +76,7 @@ def sync_removals() -> list[Mutant]:
     found: list[Mutant] = []
     for path in sorted(STORE.rglob("*.py")):
         module = ".".join(path.relative_to(STORE).with_suffix("").parts)
-        if module != "realdisk":
+        if module != "disk.real":
             for name, function in _functions(ast.parse(path.read_text())):
                 found += _without_each_sync(f"{module}:{name}", function)
     return _numbered(found)

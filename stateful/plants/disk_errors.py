@@ -18,7 +18,7 @@ PLANTS = {
     "write-error-swallowed": bug(
         "A write that fails is taken as done.",
         Edit(
-            "files:File.write",
+            "disk.files:File.write",
             "written = self.device.write(offset, data)",
             "written = len(data)\n"
             "with suppress(OSError):\n"
@@ -27,7 +27,7 @@ PLANTS = {
     ),
     "short-write-taken-as-whole": bug(
         "A write that stores only a part is taken as whole.",
-        Edit("files:File.write", "while written < len(data):", "while False:"),
+        Edit("disk.files:File.write", "while written < len(data):", "while False:"),
     ),
     "failure-not-sticky": bug(
         "The store goes on after a failed write or sync.",

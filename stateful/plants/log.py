@@ -48,11 +48,11 @@ PLANTS = {
         ),
         Edit("engine.log:Log.append", "ordinal += 1", "ordinal += is_first"),
         Edit(
-            "logscan:LogScan.peek",
+            "recovery.logscan:LogScan.peek",
             "record.ordinal != ordinal",
             "record.ordinal not in (self.count, ordinal)",
         ),
-        Edit("logscan:LogScan.peek", "== ordinal", "in (self.count, ordinal)"),
+        Edit("recovery.logscan:LogScan.peek", "== ordinal", "in (self.count, ordinal)"),
     ),
     "synced-block-rewritten": bug(
         "A record is appended within a block that holds synced ones.",
@@ -68,11 +68,11 @@ PLANTS = {
     ),
     "log-checksum-ignored": bug(
         "Replay does not check a record's checksum.",
-        Edit("logscan:LogScan._record_at", "if window[", "if False and window["),
+        Edit("recovery.logscan:LogScan._record_at", "if window[", "if False and window["),
     ),
     "stale-record-replayed": bug(
         "Replay takes a record of an earlier checkpoint for a new one.",
-        Edit("logscan:LogScan._record_at", "tag != self._tag", "False"),
+        Edit("recovery.logscan:LogScan._record_at", "tag != self._tag", "False"),
     ),
     "cut-off-record-revived": bug(
         "A recovery with nothing to replay keeps the log, with the records beyond its torn tail.",
@@ -90,7 +90,7 @@ PLANTS = {
     "read-error-ends-replay": bug(
         "An error while the log is read is taken as its end.",
         Edit(
-            "logscan:LogScan._slide",
+            "recovery.logscan:LogScan._slide",
             "self._start, self._window = offset, self._file.device.read(offset, wanted)",
             "try:\n"
             "    self._start, self._window = offset, self._file.device.read(offset, wanted)\n"

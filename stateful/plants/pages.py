@@ -45,7 +45,7 @@ PLANTS = {
     ),
     "page-checksum-ignored": bug(
         "Pages are served without a look at their checksum.",
-        Edit("files:run_damage", "checksum(data) == run.checksum", "True"),
+        Edit("disk.files:run_damage", "checksum(data) == run.checksum", "True"),
     ),
     "growth-not-synced": bug(
         "Commits count on a growth of page.db that is not synced.",
@@ -53,9 +53,9 @@ PLANTS = {
     ),
     "no-directory-sync": bug(
         "Creating a store does not sync its directory.",
-        Edit("install:adopt_new_files", "disk.sync_directory()", "pass"),
+        Edit("recovery.install:adopt_new_files", "disk.sync_directory()", "pass"),
         Edit(
-            "install:settle_names",
+            "recovery.install:settle_names",
             "names = disk.names()",
             "from types import SimpleNamespace\n"
             "names = disk.names()\n"
@@ -65,13 +65,13 @@ PLANTS = {
     "half-created-store": bug(
         "A store whose creation was cut short is taken as valid.",
         Edit(
-            "install:holds_store",
+            "recovery.install:holds_store",
             "return PAGE_FILE in names",
             "return NEW_PAGES in names or PAGE_FILE in names",
         ),
     ),
     "missing-file-opens-empty": bug(
         "A store that has lost one file is created anew.",
-        Edit("install:holds_store", "in names or LOG_FILE", "in names and LOG_FILE"),
+        Edit("recovery.install:holds_store", "in names or LOG_FILE", "in names and LOG_FILE"),
     ),
 }

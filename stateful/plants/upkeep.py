@@ -5,16 +5,16 @@ from stateful.plants.edits import Edit, bug
 PLANTS = {
     "backup-named-too-early": bug(
         "A backup gets its name before the names of its files are synced.",
-        Edit("backups:Backup._build", "folder.sync_directory()", "pass"),
+        Edit("tools.backup:Backup._build", "folder.sync_directory()", "pass"),
     ),
     "backup-name-not-synced": bug(
         "A backup is reported as done before its name is synced.",
-        Edit("backups:Backup._publish", "self._target.sync_directory()", "pass"),
+        Edit("tools.backup:Backup._publish", "self._target.sync_directory()", "pass"),
     ),
     "backup-prunes-first": bug(
         "The old backups are removed before the new one is complete.",
         Edit(
-            "backups:Backup._run",
+            "tools.backup:Backup._run",
             "yield from self._build(header, nodes, runs)",
             "for old in generations(self._target)[::-1][self._keep - 1 :]:\n"
             "    self._target.rename(old, _INCOMPLETE)\n"
@@ -29,7 +29,7 @@ PLANTS = {
     "restore-removes-first": bug(
         "A restore removes the old store before the new one is in place.",
         Edit(
-            "backups:restore_disk",
+            "tools.restore:restore_disk",
             "settle_names(target)",
             "settle_names(target)\ntarget.remove(LOG_FILE)",
         ),
@@ -52,6 +52,6 @@ PLANTS = {
     ),
     "salvage-not-closed": bug(
         "A salvaged store is put in place without its last checkpoint.",
-        Edit("salvaging:_copy", "engine.close(possibly_delivered=possibly_delivered)", "pass"),
+        Edit("tools.salvage:_copy", "engine.close(possibly_delivered=possibly_delivered)", "pass"),
     ),
 }

@@ -6,7 +6,7 @@ import stat
 import time
 from typing import BinaryIO
 
-from swiftstore.realdisk import sync_descriptor
+from swiftstore.disk.real import sync_descriptor
 
 # A parent that reads only after the command has ended must not wait forever.
 _READER_SECONDS = 3.0

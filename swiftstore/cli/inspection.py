@@ -8,8 +8,8 @@ from itertools import chain, groupby
 import swiftstore
 from swiftstore.cli import options
 from swiftstore.cli.output import DONE, report, table
-from swiftstore.inspection import Inspection, PageRange, PageView
-from swiftstore.logview import LoggedOperation, LogRecord, LogStop
+from swiftstore.reader.inspection import Inspection, PageRange, PageView
+from swiftstore.reader.logview import LoggedOperation, LogRecord, LogStop
 
 View = tuple[dict[str, object], Iterator[str]]
 _ROW_BYTES = 16

@@ -15,16 +15,16 @@ import swiftstore
 from swiftstore.cli import options
 from swiftstore.cli.delivery import deliver
 from swiftstore.cli.output import DONE, NEGATIVE, as_json, counted, escaped, report, warn
+from swiftstore.disk.real import RealDisk
 from swiftstore.engine.transaction import check_queue_name
 from swiftstore.errors import ArgumentError, StorageError, TooLargeError
-from swiftstore.message import (
+from swiftstore.formats.message import (
     DEFAULT_PRIORITY,
     MAX_MESSAGE_BYTES,
     MAX_TRANSACTION_BYTES,
     PRIORITY_COUNT,
     Message,
 )
-from swiftstore.realdisk import RealDisk
 
 _BATCH_MESSAGES = 10_000
 _BATCH_BYTES = 16 * 2**20

@@ -9,8 +9,8 @@ from swiftstore.cli import options
 from swiftstore.cli.messages import described
 from swiftstore.cli.output import DONE, as_json, counted, report, say_all, table
 from swiftstore.errors import ArgumentError
-from swiftstore.message import Message
-from swiftstore.offline import batches, reading, require_sound
+from swiftstore.formats.message import Message
+from swiftstore.reader.offline import batches, reading, require_sound
 
 _PREVIEW_BYTES = 60
 _ROW = "{:>10}  {:>8}  {:>10}  {:>10}  {:>10}  {}"

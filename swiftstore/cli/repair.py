@@ -8,7 +8,7 @@ import swiftstore
 from swiftstore.cli import options
 from swiftstore.cli.output import DONE, NEGATIVE, counted, progress_bar, report
 from swiftstore.errors import DamageError
-from swiftstore.message import PRIORITY_COUNT
+from swiftstore.formats.message import PRIORITY_COUNT
 
 _MOST_DAMAGE_SHOWN = 20
 

@@ -44,7 +44,7 @@ def _config(args: Namespace) -> int:
 
 
 def bench(parser: ArgumentParser) -> options.Run:
-    from swiftstore.benchmark import DEFAULT_DELAYS_MS, DEFAULT_MESSAGE_BYTES, DEFAULT_THREADS
+    from swiftstore.tools.bench import DEFAULT_DELAYS_MS, DEFAULT_MESSAGE_BYTES, DEFAULT_THREADS
 
     options.add_store(parser, "a directory on the disk to measure; a store there is not touched")
     for flag, kind, metavar, default, meaning in (

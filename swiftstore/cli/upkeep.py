@@ -4,10 +4,10 @@ import os
 from argparse import ArgumentParser, Namespace
 
 import swiftstore
-from swiftstore.backups import DEFAULT_GENERATIONS
 from swiftstore.cli import options
 from swiftstore.cli.output import DONE, counted, progress_bar, report
 from swiftstore.errors import ArgumentError, StoreExistsError
+from swiftstore.tools.backup import DEFAULT_GENERATIONS
 
 
 def backup(parser: ArgumentParser) -> options.Run:

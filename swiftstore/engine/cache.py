@@ -3,6 +3,7 @@
 from collections import OrderedDict
 
 from swiftstore.engine.pages import PageFile
+from swiftstore.engine.statistics import Counters
 from swiftstore.formats.catalog import Segment
 from swiftstore.formats.layout import PAGE_BYTES
 from swiftstore.formats.segment import (
@@ -13,7 +14,6 @@ from swiftstore.formats.segment import (
     table_checksum,
 )
 from swiftstore.settings import Settings
-from swiftstore.statistics import Counters
 
 
 class Cache:

@@ -1,6 +1,6 @@
 """Keeping the catalog on disk at a cost that depends only on what changed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from swiftstore.engine.pages import PageFile
 from swiftstore.formats.catalog import (
@@ -9,29 +9,11 @@ from swiftstore.formats.catalog import (
     Chunk,
     Entry,
     Segment,
-    decode_node,
     encode_node,
 )
 from swiftstore.formats.header import Header
-from swiftstore.formats.layout import BLOCK_BYTES, RUN, Extent, Run
-
-Copies = tuple[Extent, Extent]
-NO_ROOT: Copies = ((), ())
-
-
-def read_catalog(
-    header: Header, read: Callable[[Copies], bytes | None]
-) -> tuple[list[Chunk], list[Entry]]:
-    """Return the chunks and the root's own entries. `read` gives None for a node that is lost."""
-    root = read(header.root) if header.root != NO_ROOT else None
-    if root is None:
-        return [], []
-    pointers, loose = decode_node(root, header.crash_generation)
-    chunks = []
-    for copies in pointers:
-        data = read(copies)
-        chunks.append(Chunk(copies, decode_node(data, header.crash_generation)[1] if data else []))
-    return chunks, loose
+from swiftstore.formats.layout import BLOCK_BYTES, RUN, Run
+from swiftstore.recovery.catalog import NO_ROOT, Copies, read_catalog
 
 
 class Catalog:

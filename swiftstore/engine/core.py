@@ -5,9 +5,10 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from math import inf
 
-from swiftstore.disk import Disk
+from swiftstore.disk.protocols import Disk
 from swiftstore.engine.opening import open_storage
 from swiftstore.engine.pipeline import Pipeline
+from swiftstore.engine.statistics import Counters, Statistics
 from swiftstore.engine.transaction import (
     Body,
     EngineTransaction,
@@ -19,17 +20,16 @@ from swiftstore.engine.transaction import (
 )
 from swiftstore.errors import ArgumentError, BusyError, TooLargeError, storage_error
 from swiftstore.formats.layout import HEADER_BYTES, PAGES_PER_BLOCK
-from swiftstore.formats.record import DELETE, PUT, RETURN
-from swiftstore.formats.segment import MESSAGE_OVERHEAD_BYTES
-from swiftstore.message import (
+from swiftstore.formats.message import (
     DEFAULT_PRIORITY,
     MAX_DELIVERY_COUNT,
     MAX_MESSAGE_BYTES,
     MAX_TRANSACTION_BYTES,
     Message,
 )
+from swiftstore.formats.record import DELETE, PUT, RETURN
+from swiftstore.formats.segment import MESSAGE_OVERHEAD_BYTES
 from swiftstore.settings import Settings
-from swiftstore.statistics import Counters, Statistics
 
 
 class Engine(Pipeline):

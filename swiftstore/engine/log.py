@@ -3,12 +3,12 @@
 from _thread import allocate_lock
 from collections.abc import Sequence
 
+from swiftstore.disk.files import File
 from swiftstore.errors import is_disk_full
-from swiftstore.files import File
 from swiftstore.formats.header import Header
 from swiftstore.formats.layout import HEADER_BYTES, round_to_block
 from swiftstore.formats.record import FIELDS, HEAD_BYTES, generation_tag, record_checksum
-from swiftstore.headers import write_log_header
+from swiftstore.recovery.headers import write_log_header
 from swiftstore.settings import Settings
 
 _PREPARE_AFTER_GROUPS = 16

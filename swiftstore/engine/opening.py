@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from swiftstore.disk import Disk
+from swiftstore.disk.files import File, lock
+from swiftstore.disk.protocols import Disk
+from swiftstore.engine.statistics import Counters
 from swiftstore.engine.storage import Storage, first_header
 from swiftstore.errors import ArgumentError, storage_error
-from swiftstore.files import File, lock
 from swiftstore.formats.header import STORE_ID_BYTES
 from swiftstore.formats.layout import BLOCK_BYTES, LOG_FILE, PAGE_FILE
-from swiftstore.install import holds_store, install, missing_file, no_store, settle_names
+from swiftstore.recovery.install import holds_store, install, missing_file, no_store, settle_names
 from swiftstore.settings import Settings
-from swiftstore.statistics import Counters
 
 
 def check_store_id(store_id: bytes) -> None:

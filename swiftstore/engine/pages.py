@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from swiftstore.disk.files import File, run_damage
+from swiftstore.engine.statistics import Counters
 from swiftstore.errors import DamageError, is_disk_full
-from swiftstore.files import File, run_damage
 from swiftstore.formats.header import Header, slot_offset
 from swiftstore.formats.layout import (
     BLOCK_BYTES,
@@ -15,8 +16,7 @@ from swiftstore.formats.layout import (
     checksum,
     round_to_block,
 )
-from swiftstore.headers import write_page_header
-from swiftstore.statistics import Counters
+from swiftstore.recovery.headers import write_page_header
 
 _FREE, _TAKEN = b"\0", b"\1"
 _MAX_GROWTH_BLOCKS = 64 * 2**20 // BLOCK_BYTES

@@ -3,6 +3,7 @@
 from collections import deque
 from typing import NoReturn
 
+from swiftstore.engine.statistics import Counters
 from swiftstore.engine.storage import Storage
 from swiftstore.engine.transaction import EngineTransaction, Ticket
 from swiftstore.errors import (
@@ -16,7 +17,6 @@ from swiftstore.errors import (
 from swiftstore.formats.layout import HEADER_BYTES, blocks_for
 from swiftstore.formats.record import Operation, encode_operations
 from swiftstore.settings import Settings
-from swiftstore.statistics import Counters
 
 
 class Pipeline:

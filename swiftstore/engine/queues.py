@@ -10,9 +10,9 @@ from swiftstore.engine.catalog import Catalog
 from swiftstore.formats.catalog import Lane, Segment, assemble, bit_ranges, first_bit_range
 from swiftstore.formats.header import Header
 from swiftstore.formats.layout import BLOCK_BYTES
+from swiftstore.formats.message import Message
 from swiftstore.formats.record import PUT, REMOVE, RETURN, Content, Operation, decode_address
 from swiftstore.formats.segment import MAX_MESSAGES, MESSAGE_OVERHEAD_BYTES, capacity_of
-from swiftstore.message import Message
 
 _ONE_BLOCK = capacity_of(BLOCK_BYTES)
 

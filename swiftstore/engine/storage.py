@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Iterator
 
+from swiftstore.disk.files import File
 from swiftstore.engine.cache import Cache
-from swiftstore.engine.catalog import NO_ROOT, Catalog
+from swiftstore.engine.catalog import Catalog
 from swiftstore.engine.log import Log, log_bytes_for
 from swiftstore.engine.pages import PageFile
 from swiftstore.engine.queues import Queues
 from swiftstore.engine.room import Room
-from swiftstore.files import File
+from swiftstore.engine.statistics import Counters
 from swiftstore.formats.header import Header, Totals
 from swiftstore.formats.layout import BLOCK_BYTES, HEADER_BLOCKS, PAGE_BYTES, blocks_for
 from swiftstore.formats.record import Operation, decode_operations, merged
 from swiftstore.formats.segment import capacity_of
-from swiftstore.headers import Headers
-from swiftstore.logscan import LogScan
+from swiftstore.recovery.catalog import NO_ROOT
+from swiftstore.recovery.headers import Headers
+from swiftstore.recovery.logscan import LogScan
 from swiftstore.settings import Settings
-from swiftstore.statistics import Counters
 
 _MAX_SEGMENT_BLOCKS = 32
 _REPLAY_BATCH_BYTES = 2**15

@@ -6,8 +6,8 @@ from functools import lru_cache
 from msgspec import Struct
 
 from swiftstore.errors import ArgumentError, BodyTypeError, TooLargeError
+from swiftstore.formats.message import MAX_MESSAGE_BYTES, MAX_QUEUE_NAME_BYTES, PRIORITY_COUNT
 from swiftstore.formats.record import Content, Operation, encode_address
-from swiftstore.message import MAX_MESSAGE_BYTES, MAX_QUEUE_NAME_BYTES, PRIORITY_COUNT
 
 Body = bytes | bytearray | memoryview
 

@@ -15,8 +15,8 @@ from struct import Struct, pack, unpack_from
 from typing import NamedTuple
 
 from swiftstore.formats.layout import RUN, Extent, decode_extent, encode_extent
+from swiftstore.formats.message import MAX_DELIVERY_COUNT, PRIORITY_COUNT, Message
 from swiftstore.formats.record import address_at, decode_address
-from swiftstore.message import MAX_DELIVERY_COUNT, PRIORITY_COUNT, Message
 
 _LANE_KIND, _SEGMENT_KIND = 1, 2
 _NODE = Struct("<QII")

@@ -29,8 +29,9 @@ def test_a_mutant_is_undone():
 
 def test_syncs_are_found_everywhere_but_in_the_real_disk():
     modules = {mutant.function.partition(":")[0] for mutant in sync_removals()}
-    assert {"engine.log", "engine.pages", "install", "backups", "salvaging"} <= modules
-    assert "realdisk" not in modules
+    assert {"engine.log", "engine.pages", "recovery.install"} <= modules
+    assert {"tools.backup", "tools.salvage"} <= modules
+    assert "disk.real" not in modules
 
 
 def test_only_the_guilty_member_of_a_group_is_killed():
@@ -60,7 +61,7 @@ def test_no_kill_counts_where_the_store_fails_without_the_mutant(tmp_path):
     "name",
     [
         "engine.pages:PageFile.erase_header: no self.file.device.sync()",
-        "install:settle_names: no disk.sync_directory() #3",
+        "recovery.install:settle_names: no disk.sync_directory() #3",
     ],
 )
 def test_the_machine_catches_a_removal_that_matters_only_after_several_mishaps(name):

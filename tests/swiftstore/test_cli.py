@@ -15,9 +15,10 @@ from pathlib import Path
 import pytest
 
 import swiftstore
-from swiftstore import benchmark, offline
 from swiftstore.cli import COMMANDS, delivery, main, messages, output
-from swiftstore.realdisk import RealDisk
+from swiftstore.disk.real import RealDisk
+from swiftstore.reader import offline
+from swiftstore.tools import bench as benchmark
 from tests.swiftstore.sample import BODIES, bodies_in, closed_store, crashed_store, flip, state_of
 
 COMMAND = [sys.executable, "-m", "swiftstore"]

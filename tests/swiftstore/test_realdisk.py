@@ -7,7 +7,7 @@ import sys
 import pytest
 from pyfakefs import helpers
 
-from swiftstore.realdisk import RealDisk
+from swiftstore.disk.real import RealDisk
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import faultfs
 import swiftstore
 from faultfs.explore import PowerLoss
 from faultfs.models import MODELS
-from swiftstore import offline, salvaging
+from swiftstore.reader import offline
+from swiftstore.tools import salvage as salvaging
 from tests.swiftstore.sample import (
     BODIES,
     SIZES,

@@ -18,7 +18,7 @@ import swiftstore
 from faultfs import DiskFault, SimDisk
 from faultfs.recorders.simdisk.disk import SimFile
 from swiftstore import Settings, Store
-from swiftstore.files import File
+from swiftstore.disk.files import File
 from tests.swiftstore.driving import TINY, Watch, numbered, start
 
 MODES = [{}, {"group_commit_delay": 0.5}, {"force_sync": False}]
@@ -316,7 +316,7 @@ def test_message_of_a_forgotten_transaction_is_there_for_the_next_call(store, me
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_waiting_get_receives_the_message_of_a_forgotten_transaction(store, monkeypatch):
-    monkeypatch.setattr("swiftstore.manager._SWEEP_SECONDS", 0.01)
+    monkeypatch.setattr("swiftstore.api.manager._SWEEP_SECONDS", 0.01)
     store.queue("q").put(b"x")
     holder = store.transaction()
     holder.get("q")
@@ -337,7 +337,7 @@ def test_signal_handler_may_close_the_store_in_the_midst_of_a_commit(monkeypatch
         signal.raise_signal(signal.SIGUSR1)
         return original(*args)
 
-    monkeypatch.setattr("swiftstore.manager._CLOSE_ASIDE_SECONDS", 0.01)
+    monkeypatch.setattr("swiftstore.api.manager._CLOSE_ASIDE_SECONDS", 0.01)
     monkeypatch.setattr(SimFile, call, signalled)
     threads = set(threading.enumerate())
     previous = signal.signal(signal.SIGUSR1, lambda *_: store.close())

@@ -21,7 +21,7 @@ from faultfs.models import MODELS
 from faultfs.recorders import Recorded
 from faultfs.recorders.simdisk import DiskFault, SimDisk
 from faultfs.trace.operations import Ack
-from swiftstore.realdisk import RealDisk
+from swiftstore import RealDisk
 from tests.faultfs.recorders.recording_help import files_after, record, told, tree_of
 
 PROGRAM_RECORDERS = ["python", pytest.param("strace", marks=pytest.mark.needs("strace"))]

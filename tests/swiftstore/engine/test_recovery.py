@@ -5,9 +5,9 @@ from contextlib import suppress
 import pytest
 
 from faultfs import Crashed, DiskFault, SimDisk
-from swiftstore import BLOCK_BYTES, LOG_FILE, PAGE_FILE, DamageError, StoreReader, logscan
+from swiftstore import BLOCK_BYTES, LOG_FILE, PAGE_FILE, DamageError, StoreReader
+from swiftstore.disk.files import File
 from swiftstore.engine.catalog import Catalog
-from swiftstore.files import File
 from swiftstore.formats.header import (
     LOG_MAGIC,
     PAGE_MAGIC,
@@ -15,7 +15,8 @@ from swiftstore.formats.header import (
     encode_label,
     slot_offset,
 )
-from swiftstore.headers import Headers
+from swiftstore.recovery import logscan
+from swiftstore.recovery.headers import Headers
 from tests.swiftstore.driving import bodies, flip, numbered, overwrite, put, start
 
 

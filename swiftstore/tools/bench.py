@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from itertools import chain, cycle
 from math import ceil, inf
 
+from swiftstore.api.handles import Queue
+from swiftstore.api.store import Store
+from swiftstore.disk.files import Progress
+from swiftstore.disk.real import disk_at
 from swiftstore.errors import ArgumentError, storage_error
-from swiftstore.files import Progress
-from swiftstore.handles import Queue
-from swiftstore.message import MAX_MESSAGE_BYTES
-from swiftstore.realdisk import disk_at
+from swiftstore.formats.message import MAX_MESSAGE_BYTES
 from swiftstore.settings import Settings
-from swiftstore.store import Store
 
 MAX_THREADS = 1024
 DEFAULT_THREADS = (1, 32)

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from swiftstore.disk.files import Progress, lock
+from swiftstore.disk.real import Place, disk_at
 from swiftstore.errors import DamageError, storage_error
-from swiftstore.files import Progress, lock
 from swiftstore.formats.layout import HEADER_BYTES
-from swiftstore.message import Message
-from swiftstore.reader import StoreReader
-from swiftstore.realdisk import Place, disk_at
+from swiftstore.formats.message import Message
+from swiftstore.reader.raw import StoreReader
 
 _BATCH_BYTES = 2**20
 _MESSAGE_OVERHEAD_BYTES = 128

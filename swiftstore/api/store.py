@@ -6,27 +6,25 @@ from _thread import allocate_lock
 from dataclasses import replace
 from typing import Any, Self
 
-from swiftstore.backups import (
+from swiftstore.api.handles import Queue, Transaction
+from swiftstore.api.manager import LogManager
+from swiftstore.disk.files import Progress
+from swiftstore.disk.protocols import Disk
+from swiftstore.disk.real import Place, disk_at
+from swiftstore.engine.core import Engine
+from swiftstore.engine.shrink import shrink_steps
+from swiftstore.engine.statistics import Statistics
+from swiftstore.engine.transaction import check_queue_name
+from swiftstore.errors import StoreExistsError, storage_error
+from swiftstore.formats.layout import BLOCK_BYTES
+from swiftstore.settings import Settings
+from swiftstore.tools.backup import (
     DEFAULT_GENERATIONS,
     Backup,
     check_keep,
-    choose_generation,
     generations,
-    restore_disk,
 )
-from swiftstore.disk import Disk
-from swiftstore.engine.core import Engine
-from swiftstore.engine.shrink import shrink_steps
-from swiftstore.engine.transaction import check_queue_name
-from swiftstore.errors import StoreExistsError, storage_error
-from swiftstore.family import header_in, new_store_id, why_foreign
-from swiftstore.files import Progress
-from swiftstore.formats.layout import BLOCK_BYTES
-from swiftstore.handles import Queue, Transaction
-from swiftstore.manager import LogManager
-from swiftstore.realdisk import Place, disk_at
-from swiftstore.settings import Settings
-from swiftstore.statistics import Statistics
+from swiftstore.tools.family import new_store_id, why_foreign
 
 
 def open(
@@ -47,34 +45,6 @@ def open(
 
         chosen = replace(read_config(config).settings, **settings)
     return Store(disk_at(path, create=create), chosen, create=create)
-
-
-def restore(
-    source: Place,
-    target: Place,
-    *,
-    generation: str | None = None,
-    overwrite: bool = False,
-    progress: Progress | None = None,
-) -> int:
-    """Verify a backup, the newest by default, and make it the store in `target`.
-
-    Returns the number of its last commit.
-    """
-    backups = disk_at(source)
-    try:
-        # A wrong source should not leave a new, empty target behind.
-        ancestor = header_in(choose_generation(backups, generation))
-    except OSError as error:
-        raise storage_error(f"read the backups in {backups}", error) from error
-    return restore_disk(
-        backups,
-        disk_at(target, create=True),
-        store_id=new_store_id(ancestor),
-        generation=generation,
-        overwrite=overwrite,
-        progress=progress,
-    )
 
 
 class Store:

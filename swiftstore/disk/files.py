@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Self
 
-from swiftstore.disk import BlockDevice, Disk
+from swiftstore.disk.protocols import BlockDevice, Disk
 from swiftstore.errors import DamageError, LockedError
 from swiftstore.formats.layout import BLOCK_BYTES, MAX_RUN_BLOCKS, PAGE_FILE, Extent, Run, checksum
 

@@ -5,12 +5,12 @@ A store, and those that are restored or salvaged from it, are a family: their id
 
 import os
 
-from swiftstore.disk import Disk
+from swiftstore.disk.protocols import Disk
 from swiftstore.errors import VersionError
 from swiftstore.formats.header import STORE_ID_BYTES, Header
 from swiftstore.formats.layout import HEADER_BYTES, LOG_FILE, PAGE_FILE
-from swiftstore.install import holds_store
-from swiftstore.reader import StoreReader
+from swiftstore.reader.raw import StoreReader
+from swiftstore.recovery.install import holds_store
 
 _FAMILY_BYTES = STORE_ID_BYTES // 2
 

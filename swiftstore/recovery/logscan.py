@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from swiftstore.disk.files import READ_BYTES, File
 from swiftstore.errors import DamageError
-from swiftstore.files import READ_BYTES, File
 from swiftstore.formats.header import Header
 from swiftstore.formats.layout import CHECKSUM, HEADER_BYTES, round_to_block
 from swiftstore.formats.record import FIELDS, HEAD_BYTES, generation_tag, record_checksum

@@ -14,14 +14,14 @@ from contextlib import contextmanager, suppress
 from typing import Concatenate, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary, ref
 
-from swiftstore.disk import Disk
+from swiftstore.api.forks import ProcessBound
+from swiftstore.api.waiting import Consumers, closed_gate
+from swiftstore.disk.protocols import Disk
 from swiftstore.engine.core import Engine
 from swiftstore.engine.transaction import EngineTransaction, Ticket
 from swiftstore.errors import DiskFullError, StoreError, TransactionError
-from swiftstore.forks import ProcessBound
-from swiftstore.message import Message
+from swiftstore.formats.message import Message
 from swiftstore.settings import Settings
-from swiftstore.waiting import Consumers, closed_gate
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

@@ -7,12 +7,12 @@ store; whoever comes next finishes the other renames.
 from collections.abc import Callable
 from contextlib import suppress
 
-from swiftstore.disk import Disk
+from swiftstore.disk.files import File
+from swiftstore.disk.protocols import Disk
 from swiftstore.errors import DamageError, NoStoreError
-from swiftstore.files import File
 from swiftstore.formats.header import Header, encode_label
 from swiftstore.formats.layout import BLOCK_BYTES, LOG_FILE, PAGE_FILE
-from swiftstore.headers import write_log_header, write_page_header
+from swiftstore.recovery.headers import write_log_header, write_page_header
 
 NEW_PAGES = PAGE_FILE + ".new"
 READY_PAGES = PAGE_FILE + ".ready"

@@ -1,9 +1,9 @@
 """Applying the log to a checkpoint in memory alone, for the reader of raw files."""
 
 from swiftstore.formats.catalog import Lane, Segment
+from swiftstore.formats.message import PRIORITY_COUNT
 from swiftstore.formats.record import PUT, REMOVE, RETURN, Content, Operation
 from swiftstore.formats.segment import MAX_MESSAGES
-from swiftstore.message import PRIORITY_COUNT
 
 
 def lay_over(lanes: dict[bytes, Lane], operation: Operation) -> None:

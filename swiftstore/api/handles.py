@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import Self
 from weakref import ref
 
+from swiftstore.api.manager import LogManager
 from swiftstore.engine.core import Engine
 from swiftstore.engine.transaction import Body, EngineTransaction
 from swiftstore.errors import ArgumentError, StoreError, TransactionError
-from swiftstore.manager import LogManager
-from swiftstore.message import DEFAULT_PRIORITY, Message
+from swiftstore.formats.message import DEFAULT_PRIORITY, Message
 
 _FOREVER_SECONDS = 1e18
 

@@ -1,4 +1,4 @@
-"""Online backup into numbered generations, and restore from one.
+"""Online backup into numbered generations.
 
 A generation is a subdirectory that holds a whole store, with an empty log. It is built under
 another name, so one that was cut short never counts.
@@ -6,24 +6,25 @@ another name, so one that was cut short never counts.
 
 import re
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
-from swiftstore.disk import Disk
+from swiftstore.disk.files import READ_BYTES, File, Progress, lock, run_damage
+from swiftstore.disk.protocols import Disk
+from swiftstore.disk.real import Place, disk_at
 from swiftstore.engine.core import Engine
-from swiftstore.engine.opening import check_store_id
 from swiftstore.errors import (
     ArgumentError,
     BusyError,
-    NoStoreError,
     StoreExistsError,
     storage_error,
 )
-from swiftstore.files import READ_BYTES, File, Progress, lock, run_damage
 from swiftstore.formats.header import Header
 from swiftstore.formats.layout import BLOCK_BYTES, HEADER_BYTES, LOG_FILE, PAGE_FILE, Run
-from swiftstore.install import complete_page_file, holds_store, install, make_log, settle_names
-from swiftstore.reader import StoreReader
-from swiftstore.realdisk import Place, disk_at
+from swiftstore.recovery.install import (
+    complete_page_file,
+    holds_store,
+    make_log,
+)
 
 DEFAULT_GENERATIONS = 3
 _GENERATION = re.compile(r"backup-([0-9]{6,})")
@@ -146,7 +147,7 @@ class Backup:
             for run, data in nodes.items():
                 copy.write(run.offset, data)
             pause_at = self._step_bytes
-            for size in _copy_runs(self._pages.file, copy, runs):
+            for size in copy_runs(self._pages.file, copy, runs):
                 self.done_bytes += size
                 if self.done_bytes >= min(pause_at, self.total_bytes):
                     pause_at = self.done_bytes + self._step_bytes
@@ -181,76 +182,9 @@ def _remove_incomplete(target: Disk) -> None:
     target.remove(_INCOMPLETE)
 
 
-def _copy_runs(source: File, target: File, runs: Iterable[Run]) -> Iterator[int]:
+def copy_runs(source: File, target: File, runs: Iterable[Run]) -> Iterator[int]:
     for run, data in source.scan(runs):
         if damage := run_damage(run, data):
             raise damage
         target.write(run.offset, data)
         yield run.size
-
-
-def restore_disk(
-    source: Disk,
-    target: Disk,
-    *,
-    store_id: bytes,
-    generation: str | None = None,
-    overwrite: bool = False,
-    progress: Progress | None = None,
-) -> int:
-    """Verify a backup, then make it the store in `target`. Return its last commit number.
-
-    `source` is a directory of generations, of which the newest is the default, or one of them.
-    A crash leaves `target` with the store that it had or with the restored one.
-    """
-    check_store_id(store_id)
-    try:
-        with ExitStack() as resources:
-            lock(target)
-            resources.callback(target.unlock)
-            if holds_store(target.names()) and not overwrite:
-                raise StoreExistsError(
-                    f"{target} holds a store. Restore into an empty directory, or ask to "
-                    "overwrite it."
-                )
-            folder = choose_generation(source, generation)
-            header, runs = _verified(folder)
-            pages = resources.enter_context(File(folder, PAGE_FILE, read_only=True))
-            # An earlier restore that was decided must not lose its new log to this one's.
-            settle_names(target)
-            # The new id keeps the old store's log from ever passing for this one's.
-            restored = header._replace(store_id=store_id)
-            install(target, restored, lambda copy: _fill(pages, copy, runs, progress))
-            return header.last_commit
-    except OSError as error:
-        raise storage_error(f"restore {source} to {target}", error) from error
-
-
-def choose_generation(source: Disk, generation: str | None) -> Disk:
-    names = generations(source)
-    if generation in names or (generation is None and names):
-        return source.directory(generation or names[-1])
-    if generation is None and holds_store(source.names()):
-        return source
-    wanted = f"no backup named {generation!r}" if generation else "no complete backup"
-    remedy = f"Choose one of {', '.join(names)}." if names else "Check the path."
-    raise NoStoreError(f"{source} holds {wanted}. {remedy}")
-
-
-def _verified(folder: Disk) -> tuple[Header, list[Run]]:
-    with StoreReader(folder) as reader:
-        for damage in reader.verify():
-            damage.remedy = f"The backup in {folder} is damaged. Restore an older generation."
-            raise damage
-        assert reader.header
-        if reader.header.log_bytes != HEADER_BYTES:
-            raise NoStoreError(f"{folder} is a store that has been opened. Back it up first.")
-        return reader.header, reader.runs()
-
-
-def _fill(source: File, target: File, runs: list[Run], progress: Progress | None) -> None:
-    done, total = 0, sum(run.size for run in runs)
-    for size in _copy_runs(source, target, runs):
-        done += size
-        if progress:
-            progress(done, total)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from swiftstore.disk.files import File
 from swiftstore.errors import DamageError, ForeignFileError
-from swiftstore.files import File
 from swiftstore.formats.header import (
     LOG_HEADER_OFFSET,
     LOG_MAGIC,

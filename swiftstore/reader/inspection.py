@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from swiftstore.disk.files import run_damage
+from swiftstore.disk.real import Place
 from swiftstore.errors import ArgumentError
-from swiftstore.files import run_damage
 from swiftstore.formats.header import LOG_HEADER_OFFSET, Header
 from swiftstore.formats.layout import BLOCK_BYTES, LOG_FILE, PAGE_BYTES, PAGE_FILE, PAGES_PER_BLOCK
-from swiftstore.logview import LogRecord, LogStop
-from swiftstore.offline import Damage, reading
-from swiftstore.reader import StoreReader
-from swiftstore.realdisk import Place
+from swiftstore.reader.logview import LogRecord, LogStop
+from swiftstore.reader.offline import Damage, reading
+from swiftstore.reader.raw import StoreReader
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from swiftstore.formats.message import PRIORITY_COUNT
 from swiftstore.formats.record import KIND_NAMES, decode_address, decode_operations
-from swiftstore.logscan import Record
-from swiftstore.message import PRIORITY_COUNT
+from swiftstore.recovery.logscan import Record
 
 
 class LoggedOperation(NamedTuple):

@@ -7,10 +7,9 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple, Self
 
-from swiftstore.disk import Disk
-from swiftstore.engine.catalog import Copies, read_catalog
+from swiftstore.disk.files import File, Progress, run_damage
+from swiftstore.disk.protocols import Disk
 from swiftstore.errors import DamageError, storage_error
-from swiftstore.files import File, Progress, run_damage
 from swiftstore.formats.catalog import Lane, Segment, assemble
 from swiftstore.formats.layout import (
     BLOCK_BYTES,
@@ -24,14 +23,15 @@ from swiftstore.formats.layout import (
     Run,
     pieces,
 )
+from swiftstore.formats.message import Message
 from swiftstore.formats.record import decode_address, decode_operations
 from swiftstore.formats.segment import decode_segment, salvage_segment
-from swiftstore.headers import Headers
-from swiftstore.install import current_names, holds_store, missing_file, no_store
-from swiftstore.logscan import LogScan, Record
-from swiftstore.logview import LogRecord, LogStop, describe
-from swiftstore.message import Message
-from swiftstore.overlay import lay_over
+from swiftstore.reader.logview import LogRecord, LogStop, describe
+from swiftstore.reader.overlay import lay_over
+from swiftstore.recovery.catalog import Copies, read_catalog
+from swiftstore.recovery.headers import Headers
+from swiftstore.recovery.install import current_names, holds_store, missing_file, no_store
+from swiftstore.recovery.logscan import LogScan, Record
 
 
 class Owner(NamedTuple):

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 
-from swiftstore.disk import BlockDevice, Disk
+from swiftstore.disk.files import Progress, lock
+from swiftstore.disk.protocols import BlockDevice, Disk
+from swiftstore.disk.real import Place, disk_at
 from swiftstore.engine.core import Engine
 from swiftstore.errors import LockedError, StoreExistsError, storage_error
-from swiftstore.family import new_store_id
-from swiftstore.files import Progress, lock
 from swiftstore.formats.layout import LOG_FILE, PAGE_FILE
-from swiftstore.install import NEW_LOG, NEW_PAGES, adopt_new_files, holds_store
-from swiftstore.offline import Damage, batches, reading
-from swiftstore.reader import StoreReader
-from swiftstore.realdisk import Place, disk_at
+from swiftstore.reader.offline import Damage, batches, reading
+from swiftstore.reader.raw import StoreReader
+from swiftstore.recovery.install import NEW_LOG, NEW_PAGES, adopt_new_files, holds_store
 from swiftstore.settings import Settings
+from swiftstore.tools.family import new_store_id
 
 _PREFIX = "salvage-incomplete."
 _CHECKPOINT_BYTES = 32 * 2**20

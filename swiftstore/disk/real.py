@@ -7,7 +7,7 @@ import stat
 import sys
 from contextlib import suppress
 
-from swiftstore.disk import Disk
+from swiftstore.disk.protocols import Disk
 from swiftstore.errors import ArgumentError, NoStoreError, storage_error
 
 Place = str | os.PathLike[str] | Disk

@@ -1,0 +1,1 @@
+"""The store as programs use it: one engine, shared by threads."""

@@ -1,0 +1,1 @@
+"""Reading a store's files without the engine, and without changing them."""

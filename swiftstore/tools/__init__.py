@@ -1,0 +1,1 @@
+"""Backup, restore, salvage and the benchmark."""
