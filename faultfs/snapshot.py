@@ -10,6 +10,7 @@ from pathlib import Path
 from faultfs.trace.tree import BLOCK, ROOT, ZEROS, Directory, File, Symlink, Tree
 
 _CHUNK_BLOCKS = 256
+_FORMATS = {File: stat.S_IFREG, Directory: stat.S_IFDIR, Symlink: stat.S_IFLNK}
 
 
 def read_tree(root: Path) -> Tree:
@@ -111,6 +112,49 @@ def write_blocks(descriptor: int, file: File, indexes: Iterable[int]) -> None:
         if os.pwritev(descriptor, blocks, first * BLOCK) < len(blocks) * BLOCK:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     os.ftruncate(descriptor, file.size)
+
+
+def first_difference(tree: Tree, root: Path) -> str:
+    """Say where a real directory differs from `tree`, if it does. No file is read whole."""
+    paths = {"": (ROOT, tree.nodes[ROOT])} | {path: (i, n) for path, i, n in tree.walk()}
+    inodes: dict[int, int] = {}
+    with ExitStack() as modes:
+        for name, (inode, node) in paths.items():
+            path, shown = root / name, name or "the root"
+            status = path.lstat()
+            if stat.S_IFMT(status.st_mode) != _FORMATS[type(node)]:
+                return f"{shown} is another kind of file"
+            if inodes.setdefault(status.st_ino, inode) != inode:
+                return f"{shown} is a link to another file"
+            if isinstance(node, Symlink):
+                if os.readlink(path) != node.target:
+                    return f"{shown} points elsewhere"
+            elif stat.S_IMODE(status.st_mode) != node.mode:
+                return f"{shown} has another mode"
+            elif isinstance(node, Directory):
+                _unlock(path, node.mode, stat.S_IRUSR | stat.S_IXUSR, modes)
+                if odd := node.entries.keys() ^ os.listdir(path):
+                    return f"{os.path.join(name, min(odd))} is missing or unexpected"
+            else:
+                _unlock(path, node.mode, stat.S_IRUSR, modes)
+                if not holds(path, node):
+                    return f"{shown} has other bytes"
+    return ""
+
+
+def holds(path: Path | str, file: File) -> bool:
+    """Whether the real file at `path` has the size and bytes of `file`."""
+    with open(path, "rb", buffering=0) as source:
+        descriptor, step = source.fileno(), _CHUNK_BLOCKS * BLOCK
+        if os.fstat(descriptor).st_size != file.size:
+            return False
+        chunks = {index // _CHUNK_BLOCKS for index in file.written()}
+        for start, end in _extents(descriptor, file.size):
+            chunks.update(range(start // step, -(-end // step)))
+        return all(
+            os.pread(descriptor, step, chunk * step) == file.read(chunk * step, step)
+            for chunk in chunks
+        )
 
 
 def differences(expected: Tree, actual: Tree, unknown: Iterable[int] = ()) -> list[str]:

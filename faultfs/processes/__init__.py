@@ -6,7 +6,7 @@ when the caller goes away.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -15,7 +15,6 @@ from faultfs.errors import FaultfsError
 from faultfs.processes import keeper
 from faultfs.processes.calls import (
     Ended,
-    Guard,
     Request,
     Work,
     completed,
@@ -49,8 +48,8 @@ class Runner:
 
     With `terminal`, standard output is a raw pseudo-terminal, whose path is `self.terminal`.
     Without `finalize`, a function's process ends without waiting for its threads and `atexit`
-    handlers. With a `guard`, a function's process serves the next call too if the guard agrees.
-    `prepare` runs once, in the process that all calls descend from.
+    handlers. With `capture`, standard output is kept whole, apart from standard error.
+    `environment` adds variables.
     """
 
     def __init__(
@@ -60,16 +59,14 @@ class Runner:
         *,
         terminal: bool = False,
         finalize: bool = True,
-        guard: Guard | None = None,
-        prepare: Callable[[], object] = tuple,
+        capture: bool = False,
+        environment: Mapping[str, str] = {},
     ) -> None:
         self._channel, theirs = Channel.pair()
 
         def keep() -> None:
             self._channel.close()
-            ready = keeper.Keeper(work, root, terminal, finalize, guard)
-            prepare()
-            ready.serve(theirs)
+            keeper.Keeper(work, root, terminal, capture, finalize, environment).serve(theirs)
 
         self._pid = fork(keep)
         theirs.close()
@@ -81,18 +78,12 @@ class Runner:
             raise
 
     def call(self, *args: object, timeout_seconds: float, stdin: bytes = b"") -> Ended:
-        self.submit(*args, timeout_seconds=timeout_seconds, stdin=stdin)
+        self._channel.send(Request(args, timeout_seconds, stdin, announce=False))
         return self.wait()
-
-    def submit(
-        self, *args: object, timeout_seconds: float, stdin: bytes = b"", fresh: bool = False
-    ) -> None:
-        """Begin a call. With `fresh`, it is the first in its process whatever the guard says."""
-        self._channel.send(Request(args, timeout_seconds, stdin, fresh, announce=False))
 
     def start(self, *args: object, timeout_seconds: float, stdin: bytes = b"") -> int:
         """Begin a call and return its process id. Follow it with `wait`."""
-        self._channel.send(Request(args, timeout_seconds, stdin, fresh=True, announce=True))
+        self._channel.send(Request(args, timeout_seconds, stdin, announce=True))
         return int(self._receive())
 
     def wait(self) -> Ended:
@@ -140,7 +131,8 @@ def run(
     timeout_seconds: float,
     stdin: bytes = b"",
     terminal: bool = False,
+    environment: Mapping[str, str] = {},
 ) -> Ended:
     """Make a single call. See `Runner`."""
-    with Runner(work, root, terminal=terminal) as runner:
+    with Runner(work, root, terminal=terminal, environment=environment) as runner:
         return runner.call(*args, timeout_seconds=timeout_seconds, stdin=stdin)

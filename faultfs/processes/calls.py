@@ -2,8 +2,6 @@
 
 import os
 import re
-import shlex
-import shutil
 import signal
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -11,15 +9,11 @@ from typing import Any, NamedTuple, NoReturn
 
 Work = Callable[..., object] | str
 """A function, or a command for `/bin/sh`."""
-Guard = Callable[[], Callable[[], bool]]
-"""Called before a process's first call. Its result says whether the process is still as it was."""
 
 SHELL = "/bin/sh"
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 MAX_TEXT = 8000
 
-_ONLY_WORDS = re.compile(r"""[\w./-]+(?: (?:[ \w./:,=+@%-]|'[^']*'|"[^"$`\\]*")*)?""")
-_UNLIKE_THE_BUILT_IN = {"cd", "command", "echo", "kill", "printf", "pwd", "read", "time", "wait"}
 _CARETS = re.compile(r"^ +[~^]+\n", re.MULTILINE)
 _HARNESS = f"{Path(__file__).parents[1]}{os.sep}"
 
@@ -28,7 +22,6 @@ class Request(NamedTuple):
     args: tuple[object, ...]
     timeout_seconds: float
     stdin: bytes
-    fresh: bool
     announce: bool
 
 
@@ -39,9 +32,11 @@ class Ended(NamedTuple):
     value: Any = None
     """What a function returned."""
     output: str = ""
-    """The end of standard error, and of standard output unless that was a terminal."""
+    """The end of standard error, and of standard output unless that is in `printed`."""
     printed: bytes = b""
-    """All that was written to the terminal."""
+    """All of standard output, if that was a terminal or was captured."""
+    cpu_seconds: float = 0.0
+    """Of all the call's processes."""
 
 
 def exec_shell(command: str) -> NoReturn:
@@ -70,16 +65,6 @@ def plain_function(function: Callable[..., object]) -> Callable[..., None]:
         completed(function(*args))
 
     return plain
-
-
-def command_line(command: str) -> list[str]:
-    """The program and its arguments. The shell is left out where it would only split words."""
-    if _ONLY_WORDS.fullmatch(command):
-        name, *arguments = shlex.split(command)
-        path = shutil.which(name)
-        if path and os.path.isabs(path) and name not in _UNLIKE_THE_BUILT_IN:
-            return [path, *arguments]
-    return [SHELL, "-c", command]
 
 
 def user_traceback(error: BaseException) -> str:

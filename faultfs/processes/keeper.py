@@ -8,13 +8,14 @@ import importlib
 import io
 import os
 import pickle
+import resource
 import select
 import signal
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from faultfs.processes import process_tree
@@ -22,10 +23,8 @@ from faultfs.processes.calls import (
     IGNORED_BY_PYTHON,
     SHELL,
     Ended,
-    Guard,
     Request,
     Work,
-    command_line,
     exit_text,
     user_traceback,
 )
@@ -38,17 +37,22 @@ _STACK_WAIT_SECONDS = 0.3
 
 class Keeper:
     def __init__(
-        self, work: Work, root: Path, terminal: bool, finalize: bool, guard: Guard | None
+        self,
+        work: Work,
+        root: Path,
+        terminal: bool,
+        capture: bool,
+        finalize: bool,
+        variables: Mapping[str, str],
     ) -> None:
         os.setsid()  # Ctrl-C goes to the caller alone, who then hangs up
         process_tree.adopt_orphans()
-        self._work, self._root, self._finalize, self._guard = work, root, finalize, guard
-        self._streams, self._ports = Streams(terminal), Ports()
-        self._argv = command_line(work) if isinstance(work, str) else []
+        self._work, self._root, self._finalize = work, root, finalize
+        self._streams, self._ports = Streams(terminal, capture), Ports()
         self._pid = 0
         self._child: Channel | None = None
         self._prepare_interpreter()
-        os.environ.update(environment(root))
+        os.environ.update({**variables, **environment(root)})
         tempfile.tempdir = None  # it remembers the caller's TMPDIR
         self._environment = dict(os.environb)
         self._wakeup, alarm = os.pipe()
@@ -88,21 +92,20 @@ class Keeper:
         gc.freeze()
 
     def _call(self, request: Request, caller: Channel) -> Ended:
-        if request.fresh:
-            self._end()
+        before_seconds = _children_cpu_seconds()
         self._streams.feed(request.stdin)
         self._begin(request.args)
         if request.announce:
             caller.send(self._pid)
-        ended, stays = self._watch(caller, request.timeout_seconds)
+        ended = self._watch(caller, request.timeout_seconds)
         if ended.timed_out and self._child is not None:  # a function, which can show its stack
             os.kill(self._pid, _STACK_SIGNAL)
             self._watch(caller, _STACK_WAIT_SECONDS)
-        if not stays:
-            self._end()
+        self._end()
         output, printed = self._streams.collect()
         failure = f"{ended.failure}\n{output}".strip() if ended.failure else ""
-        return Ended(failure, ended.timed_out, ended.value, output, printed)
+        cpu_seconds = _children_cpu_seconds() - before_seconds
+        return Ended(failure, ended.timed_out, ended.value, output, printed, cpu_seconds)
 
     def _begin(self, args: tuple[object, ...]) -> None:
         port = str(self._ports.free())
@@ -110,26 +113,20 @@ class Keeper:
         if isinstance(work, str):
             os.chdir(self._root)
             self._environment[b"FAULTFS_PORT"] = port.encode()
-            try:
-                self._spawn()
-            except OSError:  # such as a script with no `#!` line, which only the shell can run
-                self._argv = [SHELL, "-c", work]
-                self._spawn()
-        elif self._child is not None:
-            self._child.send((args, port))
+            self._pid = os.posix_spawn(
+                SHELL,
+                ["sh", "-c", work],
+                self._environment,
+                setpgroup=0,
+                setsigdef=IGNORED_BY_PYTHON,
+            )
         else:
             self._child, theirs = Channel.pair()
             self._child.close_in_children()
             self._pid = process_tree.fork(lambda: self._live(work, theirs, args, port))
             theirs.close()
 
-    def _spawn(self) -> None:
-        self._pid = os.posix_spawn(
-            self._argv[0], self._argv, self._environment, setpgroup=0, setsigdef=IGNORED_BY_PYTHON
-        )
-
-    def _watch(self, caller: Channel, timeout_seconds: float) -> tuple[Ended, bool]:
-        """Wait for the call's end. Also say whether its process stays for another."""
+    def _watch(self, caller: Channel, timeout_seconds: float) -> Ended:
         deadline = time.monotonic() + timeout_seconds
         poll = select.poll()
         for source in (*self._streams.sources, self._wakeup, caller, self._child):
@@ -139,7 +136,7 @@ class Keeper:
         while code is None:
             left_seconds = deadline - time.monotonic()
             if left_seconds <= 0:
-                return Ended(f"still running after {timeout_seconds:g} seconds", True), False
+                return Ended(f"still running after {timeout_seconds:g} seconds", True)
             ready = dict(poll.poll(min(left_seconds, 3600) * 1000))
             if caller.fileno() in ready:
                 raise EOFError
@@ -147,10 +144,8 @@ class Keeper:
                 self._streams.drain(descriptor)
             if self._child is not None and self._child.fileno() in ready:
                 try:
-                    failure, value, stays = self._child.receive()
+                    failure, value = self._child.receive()
                     result = Ended(failure, value=pickle.loads(value))
-                    if stays:
-                        return result, True
                 except EOFError:
                     poll.unregister(self._child)
                     self._child.close()
@@ -158,7 +153,7 @@ class Keeper:
             elif self._wakeup in ready:
                 os.read(self._wakeup, 4096)
                 code = process_tree.reap()[0].get(self._pid)
-        return result or Ended(exit_text(code) if code else ""), False
+        return result or Ended(exit_text(code) if code else "")
 
     def _end(self) -> None:
         if self._child is not None:
@@ -177,25 +172,19 @@ class Keeper:
         faulthandler.register(_STACK_SIGNAL, 2)
         pid = os.getpid()
         os.environ["FAULTFS_PORT"] = port
-        unchanged = self._guard() if self._guard else None
-        while True:
-            os.chdir(self._root)
-            failure, value = _attempt(work, args)
-            if os.getpid() != pid:  # a fork of the user's has run off the end of the function
-                return
-            stays = unchanged is not None and unchanged()
-            if self._finalize:
-                _finalize()
-            process_tree.flush_streams()
-            keeper.send((failure, value, stays))
-            if not stays:
-                return
-            try:
-                args, next_port = keeper.receive()
-            except EOFError:
-                return
-            if next_port != port:
-                os.environ["FAULTFS_PORT"] = port = next_port
+        os.chdir(self._root)
+        failure, value = _attempt(work, args)
+        if os.getpid() != pid:  # a fork of the user's has run off the end of the function
+            return
+        if self._finalize:
+            _finalize()
+        process_tree.flush_streams()
+        keeper.send((failure, value))
+
+
+def _children_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _finalize() -> None:

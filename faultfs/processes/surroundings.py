@@ -26,7 +26,7 @@ def environment(root: Path) -> dict[str, str]:
 class Streams:
     """Takes over this process's standard streams, for its children to inherit."""
 
-    def __init__(self, terminal: bool) -> None:
+    def __init__(self, terminal: bool, capture: bool) -> None:
         with tempfile.TemporaryFile() as source:
             os.dup2(source.fileno(), 0)
         self._stdin = b""
@@ -44,6 +44,11 @@ class Streams:
             os.close(slave)
             self._received[self._master] = bytearray()
             os.environ.update(TERM="dumb", PAGER="cat")  # nobody is there to press a key
+        elif capture:
+            self._master, sink = os.pipe()
+            os.dup2(sink, 1)
+            os.close(sink)
+            self._received[self._master] = bytearray()
         self.sources = list(self._received)
         for source_descriptor in self.sources:
             os.set_blocking(source_descriptor, False)

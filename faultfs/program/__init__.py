@@ -1,8 +1,8 @@
 """Crash-tests a program that knows nothing of the harness: the work behind `faultfs run`."""
 
-from faultfs.program.checker import Checker, Failure
+from faultfs.program.checker import Checked, Checker
 from faultfs.program.definition import Program
 from faultfs.program.examination import examine
 from faultfs.program.options import Options
 
-__all__ = ["Checker", "Failure", "Options", "Program", "examine"]
+__all__ = ["Checked", "Checker", "Options", "Program", "examine"]

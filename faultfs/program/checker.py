@@ -1,30 +1,61 @@
-"""Runs the user's check on a real directory, and tells `lost` from `corrupt`."""
+"""Runs the user's check on crash states: each in a fresh process, on a real directory."""
 
-import ctypes
-import gc
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from faultfs import processes
-from faultfs.program import purity
-from faultfs.program.ledger import Changes, Ledger
+from faultfs.errors import UsageError
+from faultfs.processes.scratch import scratch
+from faultfs.program.probe import Seen, Spy, command_looks
+from faultfs.program.relocation import ROOT_NAME
+from faultfs.program.shown import text_of
+from faultfs.program.state_directory import StateDirectory
 from faultfs.report.schema import Kind
-from faultfs.trace.tree import File
+from faultfs.trace.tree import Tree
 
 QUICK_PREFIXES = 4
 
 
-class Failure(NamedTuple):
-    error: str
+class Checked(NamedTuple):
+    failed: bool = False
+    error: str = ""
+    """Why it failed. Unless the run was asked to explain, this may be empty."""
     expected: str = ""
     recovered: str = ""
     hung: bool = False
+    shown: str = ""
+    """The result of a `read`."""
+    seconds: float = 0.0
+    doubts: tuple[str, ...] = ()
+    """Reasons, in sentences, for which this run cannot count towards a pass."""
+
+
+class Probed(NamedTuple):
+    checked: Checked
+    looked: bool
+    """The check was seen to use a path under the root."""
+    cpu_seconds: float
+    peak_bytes: int
+    """Like `cpu_seconds`, of all the check's processes together."""
+    modules: tuple[str, ...]
+    """The libraries that it imported, for another checker's `preload`."""
+
+
+class _Answer(NamedTuple):
+    """What a function's process sends back."""
+
+    checked: Checked = Checked()
+    returned: bool = False
+    """A `read` returned its result, and so what it printed does not count."""
+    mistake: str = ""
+    seen: Seen = Seen()
 
 
 def classify(count: int, passes: Callable[[int], bool], thorough: bool = True) -> Kind:
@@ -49,25 +80,39 @@ def lines(acked: Sequence[Any]) -> bytes:
     return os.fsencode("".join(f"{line}\n" for line in acked))
 
 
-def attempt(
-    check: Callable[..., object], root: Path, acked: list[Any], explain: bool
-) -> Failure | None:
+def _attempt(
+    work: Callable[..., object],
+    root: Path,
+    reads: bool,
+    acked: list[Any],
+    explain: bool,
+    watch: bool,
+) -> _Answer:
     """Call a check function in this process."""
+    spy = Spy(root) if watch else None
+    answer = _Answer()
     try:
-        # A check that returns its verdict, and does not raise it, must not pass for that.
         with _assertions_of_threads():
-            if processes.completed(check(root, acked)) is False:
-                return Failure("The check returned False.")
+            result = processes.completed(work(root) if reads else work(root, acked))
+            if reads and result is not None:
+                answer = _Answer(Checked(shown=text_of(result)), returned=True)
+            elif result is False:
+                answer = _Answer(Checked(True, "The check returned False."))
+    except UsageError as error:
+        answer = _Answer(mistake=str(error))
     except BaseException as error:
-        if isinstance(error, SystemExit) and not error.code:
-            return None
-        if not explain:
-            return Failure("")
-        from faultfs.checks import Mismatch
+        if not isinstance(error, SystemExit) or error.code:
+            answer = _Answer(_explained(error) if explain else Checked(True))
+    return answer._replace(seen=spy.seen()) if spy else answer
 
-        shown = (error.expected, error.recovered) if isinstance(error, Mismatch) else ("", "")
-        return Failure(processes.user_traceback(error), *shown)
-    return None
+
+def _explained(error: BaseException) -> Checked:
+    from faultfs.checks import Mismatch
+
+    checked = Checked(True, processes.user_traceback(error))
+    if isinstance(error, Mismatch):
+        return checked._replace(expected=error.expected, recovered=error.recovered)
+    return checked
 
 
 @contextmanager
@@ -91,67 +136,94 @@ def _assertions_of_threads() -> Iterator[None]:
         raise failed[0]
 
 
-def failure_of(ended: processes.Ended, value: Failure | None) -> Failure | None:
-    if ended.failure:
-        return Failure(ended.failure, hung=ended.timed_out)
-    if value is not None and ended.output:
-        return value._replace(error=f"{value.error}\n{ended.output}")
-    return value
-
-
-def _shed_trees() -> None:
-    """Empty this process's copies of all trees, since a fork costs as much as there is memory."""
-    gc.unfreeze()
-    for item in gc.get_objects():
-        if type(item) is File:
-            File.__init__(item)
-    gc.freeze()
-    with suppress(AttributeError):  # only the GNU C library needs to be told
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 class Checker:
-    """Runs one check, any number of times, on whatever `root` holds. No run can affect the next.
+    """Runs one check on any number of states. No run can affect the next.
 
-    `preload` names modules that are imported once for all runs. With `notes_writes`, `changes`
-    says where the last run wrote.
+    With `reads`, `work` is `read(root)` or a command, and its result is `Checked.shown`.
+    `environment` adds variables. `preload` names libraries to import once for all runs. `outside`
+    lists the paths outside the root that the workload changed, which the check must not rely on.
     """
 
     def __init__(
         self,
-        check: processes.Work,
-        root: Path,
+        work: processes.Work,
+        home: Path | None,
+        *,
+        reads: bool = False,
+        environment: Mapping[str, str] = {},
         preload: Sequence[str] = (),
-        notes_writes: bool = False,
+        outside: Sequence[str] = (),
     ) -> None:
-        self.notes_writes = notes_writes
-        self.changes: Changes | None = None
-        self._is_command = isinstance(check, str)
-        self._ledger = Ledger(notes_writes)
-        work = check if isinstance(check, str) else partial(attempt, check, root)
-        guard = None if isinstance(check, str) else purity.guard(check)
-        self._runner = processes.Runner(
-            work, root, finalize=False, guard=guard, prepare=self._prepare
-        )
-        self._ledger.connect()
-        if preload:
-            self._runner.preload(list(preload))
+        self._work, self._reads, self._environment = work, reads, environment
+        with ExitStack() as stack:
+            folder = stack.enter_context(scratch(home))
+            self._directory = stack.enter_context(closing(StateDirectory(folder)))
+            self.root = self._directory.root
+            called = work if isinstance(work, str) else partial(_attempt, work, self.root, reads)
+            self._runner = stack.enter_context(
+                processes.Runner(
+                    called, self.root, finalize=False, capture=reads, environment=environment
+                )
+            )
+            if preload:
+                self._runner.preload(list(preload))
+            self._stack = stack.pop_all()
 
-    def _prepare(self) -> None:
-        if self.notes_writes and not self._is_command:
-            _shed_trees()
-        self._ledger.install()
-
-    def run(self, acked: list[Any], timeout_seconds: float, explain: bool = True) -> Failure | None:
+    def run(
+        self, image: Tree, acked: list[Any], timeout_seconds: float, explain: bool = False
+    ) -> Checked:
         """Without `explain` a run is cheaper, and a failure may not say why."""
-        if self._is_command:
-            self._runner.submit(timeout_seconds=timeout_seconds, stdin=lines(acked))
-        else:
-            self._runner.submit(acked, explain, timeout_seconds=timeout_seconds, fresh=explain)
-        self.changes = self._ledger.follow(self._runner)
-        ended = self._runner.wait()
-        return failure_of(ended, ended.value)
+        return self._run(image, acked, timeout_seconds, explain, watch=False)[0]
+
+    def probe(self, image: Tree, acked: list[Any], timeout_seconds: float) -> Probed:
+        """A run under observation."""
+        checked, ended, seen = self._run(image, acked, timeout_seconds, explain=True, watch=True)
+        self._directory.inspect()
+        looked = seen.looked or self._directory.opened
+        if not (looked or checked.failed):
+            commands = (self._work,) if isinstance(self._work, str) else seen.commands
+            stdin = lines(acked)
+            looked = any(
+                command_looks(command, self.root, stdin, timeout_seconds, self._environment)
+                for command in commands
+            )
+        return Probed(checked, looked, ended.cpu_seconds, 0, seen.modules)
+
+    def changed_files(self) -> bool:
+        """Whether the last run changed anything under the root."""
+        return self._directory.changed()
+
+    def verify(self) -> None:
+        """Raise `InconclusiveError` unless the directory, read back, holds the last state."""
+        self._directory.verify()
 
     def close(self) -> None:
-        self._ledger.close()  # first, or the keeper's last calls would wait for an answer
-        self._runner.close()
+        self._stack.close()
+
+    def _run(
+        self, image: Tree, acked: list[Any], timeout_seconds: float, explain: bool, watch: bool
+    ) -> tuple[Checked, processes.Ended, Seen]:
+        self._directory.show(image)
+        start = time.monotonic()
+        if isinstance(self._work, str):
+            stdin = b"" if self._reads else lines(acked)
+            ended = self._runner.call(timeout_seconds=timeout_seconds, stdin=stdin)
+        else:
+            ended = self._runner.call(acked, explain, watch, timeout_seconds=timeout_seconds)
+        seconds = time.monotonic() - start
+        checked, returned, mistake, seen = ended.value or _Answer()
+        if mistake:
+            raise UsageError(mistake)
+        if ended.failure:
+            checked = Checked(True, ended.failure, hung=ended.timed_out)
+        elif checked.failed:
+            checked = checked._replace(error=f"{checked.error}\n{ended.output}".strip())
+        elif self._reads and not returned:
+            checked = Checked(shown=ended.printed.decode(errors="backslashreplace"))
+        # The scratch path differs between workers, and is gone by the time anyone reads it.
+        error, expected, recovered, shown = (
+            text.replace(str(self.root), ROOT_NAME)
+            for text in (checked.error, checked.expected, checked.recovered, checked.shown)
+        )
+        checked = Checked(checked.failed, error, expected, recovered, checked.hung, shown, seconds)
+        return checked, ended, seen

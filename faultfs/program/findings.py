@@ -12,7 +12,7 @@ from faultfs.explore import Crash
 from faultfs.models import MODELS
 from faultfs.program.advice import advise
 from faultfs.program.causes import Cause, Causes, Change, harmed, pattern
-from faultfs.program.checker import Failure
+from faultfs.program.checker import Checked
 from faultfs.program.harvest import Harvest
 from faultfs.program.judge import Judge
 from faultfs.program.sweep import Lane
@@ -110,7 +110,7 @@ def explain(judge: Judge, lanes: list[Lane], harvest: Harvest, origin: Origin = 
             finding.advice = advise(causes, cause)
 
 
-def _finding(judge: Judge, cause: Cause, failure: Failure, origin: Origin) -> Finding:
+def _finding(judge: Judge, cause: Cause, failure: Checked, origin: Origin) -> Finding:
     lane, crash = cause.lane, cause.crash
     operations = describe(judge.trace, crash)
     lost = harmed(lane.space, crash)

@@ -1,4 +1,4 @@
-"""Linux's inotify, through which a stage learns what a check touched."""
+"""Linux's inotify, through which a state directory learns what a check touched."""
 
 import contextlib
 import ctypes

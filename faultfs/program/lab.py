@@ -1,21 +1,19 @@
 """Everything real that one process needs: scratch space, the recorder, a stage and a checker."""
 
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
 from faultfs import processes
-from faultfs.errors import InconclusiveError, UsageError
+from faultfs.errors import UsageError
 from faultfs.processes.scratch import make_root, scratch
-from faultfs.program import probe, relocation
-from faultfs.program.checker import Checker, Failure, lines
+from faultfs.program import relocation
+from faultfs.program.checker import Checked, Checker, lines
 from faultfs.program.definition import Program
 from faultfs.program.options import Options
-from faultfs.program.stage import Stage
 from faultfs.recorders import Job, Recorded, strace
 from faultfs.snapshot import read_tree, write_tree
 from faultfs.trace.tree import Tree
@@ -71,8 +69,6 @@ class Lab:
     hangs: int = 0
     recorder: str = ""
     """The one in use, once something has been recorded."""
-    _stack: ExitStack = field(default_factory=ExitStack, init=False)
-    _stage: Stage | None = field(default=None, init=False)
     _checker: Checker | None = field(default=None, init=False)
 
     def for_workers(self) -> "Lab":
@@ -91,74 +87,35 @@ class Lab:
             self.close()
 
     def close(self) -> None:
-        with self._stack:
-            self._stage = None
-            self._close_checker()
-
-    def _close_checker(self) -> None:
         checker, self._checker = self._checker, None
         if checker is not None:
             checker.close()
 
     @property
-    def stage(self) -> Stage:
-        if self._stage is None:
-            folder = self._stack.enter_context(scratch(self.home))
-            self._stage = self._stack.enter_context(closing(Stage(folder)))
-        return self._stage
+    def checker(self) -> Checker:
+        if self._checker is None:
+            self._checker = Checker(self.program.check, self.home, preload=self.modules)
+        return self._checker
 
-    def check(self, image: Tree, acked: list[Any], explain: bool = False) -> Failure | None:
-        stage = self._show(image)
-        if self._checker is None or self._checker.notes_writes != stage.has_large_files:
-            self._close_checker()
-            check = self.program.check
-            self._checker = Checker(check, stage.root, self.modules, stage.has_large_files)
+    def check(self, image: Tree, acked: list[Any], explain: bool = False) -> Checked | None:
         timeout_seconds = self.options.timeout_seconds
         if self.hangs:  # one has had all its time, so the run has failed and need not wait again
             timeout_seconds = self.short_timeout(self.check_seconds)
-        failure = self._checker.run(acked, timeout_seconds, explain)
-        stage.changes = self._checker.changes
-        self.hangs += failure is not None and failure.hung
-        return self._portable(failure)
-
-    def _show(self, image: Tree) -> Stage:
-        try:
-            self.stage.show(image)
-        except OSError as error:
-            raise InconclusiveError(
-                f"Cannot build a crash state in {self.stage.root.parent}: {error.strerror}. "
-                "TMPDIR can name another place."
-            ) from None
-        return self.stage
-
-    def _portable(self, failure: Failure | None) -> Failure | None:
-        """`failure` without the scratch path, which is gone by the time anyone reads it."""
-        if failure is None:
-            return None
-        return failure._replace(
-            error=failure.error.replace(str(self.stage.root), relocation.ROOT_NAME)
-        )
+        checked = self.checker.run(image, acked, timeout_seconds, explain)
+        self.hangs += checked.hung
+        return checked if checked.failed else None
 
     def short_timeout(self, usual_seconds: float) -> float:
         generous = round(_SHORT_TIMEOUT_SECONDS + _SLOWDOWN * usual_seconds, 1)
         return min(self.options.timeout_seconds, generous)
 
-    def first_check(self, image: Tree, acked: list[Any]) -> tuple[Failure | None, bool]:
+    def first_check(self, image: Tree, acked: list[Any]) -> tuple[Checked | None, bool]:
         """Run the check under observation. Also say whether it looked under the root."""
-        check, timeout_seconds = self.program.check, self.options.timeout_seconds
-        stage = self._show(image)
-        start = time.monotonic()
-        failure, looked, modules, commands = probe.probe(check, stage.root, acked, timeout_seconds)
-        self.check_seconds = time.monotonic() - start
-        self.modules = self.modules or modules
-        stage.inspect()
-        looked |= stage.opened
-        if not (looked or failure):
-            looked = any(
-                probe.command_looks(command, stage.root, acked, timeout_seconds)
-                for command in commands
-            )
-        return self._portable(failure), looked
+        probed = self.checker.probe(image, acked, self.options.timeout_seconds)
+        self.check_seconds = probed.checked.seconds
+        self.modules = self.modules or probed.modules
+        self.close()
+        return probed.checked if probed.checked.failed else None, probed.looked
 
     def record(self, **job: Any) -> Recorded:
         """Run the setup and record the workload, in a directory that is gone afterwards."""

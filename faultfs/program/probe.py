@@ -1,4 +1,4 @@
-"""The first run of a check: does it pass, does it look at the root, and what does it import?"""
+"""Watches a run of a check: does it look under the root, and what does it import?"""
 
 import os
 import re
@@ -6,44 +6,36 @@ import shlex
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from faultfs import processes
 from faultfs.processes.scratch import scratch
-from faultfs.program.checker import Failure, attempt, failure_of, lines
 
 
-class Probed(NamedTuple):
-    failure: Failure | None
+class Seen(NamedTuple):
     looked: bool = False
-    """The check was seen to name a path under the root."""
+    """The check named a path under the root."""
     modules: tuple[str, ...] = ()
-    """What it imported, as far as that is safe to import once for all states."""
+    """The libraries that it imported, unless one of them read the root as it loaded."""
     commands: tuple[str, ...] = ()
     """What it ran in other processes, unseen."""
 
 
-def probe(check: processes.Work, root: Path, acked: list[Any], timeout_seconds: float) -> Probed:
-    if isinstance(check, str):
-        ended = processes.run(check, root, timeout_seconds=timeout_seconds, stdin=lines(acked))
-        return Probed(failure_of(ended, None), commands=(check,))
-    with processes.Runner(lambda: _Spy(root).run(check, acked), root, finalize=False) as runner:
-        ended = runner.call(timeout_seconds=timeout_seconds)
-    probed: Probed = ended.value or Probed(None)
-    return probed._replace(failure=failure_of(ended, probed.failure))
-
-
-def command_looks(check: str, root: Path, acked: list[Any], timeout_seconds: float) -> bool:
+def command_looks(
+    check: str, root: Path, stdin: bytes, timeout_seconds: float, environment: Mapping[str, str]
+) -> bool:
     """Whether a command that opens nothing under the root at least asks about a name there."""
     if not shutil.which("strace"):
         return True  # nothing can tell
     with scratch() as folder:
         log = folder / "calls"
         traced = shlex.join(["strace", "-fqo", str(log), "-etrace=%file", "sh", "-c", check])
-        processes.run(traced, root, timeout_seconds=timeout_seconds, stdin=lines(acked))
+        processes.run(
+            traced, root, timeout_seconds=timeout_seconds, stdin=stdin, environment=environment
+        )
         text = log.read_text(errors="replace") if log.exists() else ""
     paths = re.findall(r'^\d+ +(?!getcwd)\w+\((?:AT_FDCWD, )?"([^"]+)"', text, re.MULTILINE)
     return any(_is_below(path, str(root), str(root)) for path in paths)
@@ -53,24 +45,23 @@ def _is_below(path: str, folder: str, root: str) -> bool:
     return os.path.normpath(os.path.join(folder, path)).startswith(root + os.sep)
 
 
-class _Spy:
+class Spy:
     """Lives in a process of its own, so it never has to put anything back."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._looked = self._looked_in_import = False
         self._commands: list[str] = []
-
-    def run(self, check: Callable[..., object], acked: list[Any]) -> Probed:
         for name in ("stat", "lstat", "access", "readlink"):  # these raise no audit event
             setattr(os, name, self._watching(getattr(os, name)))
         sys.addaudithook(self._audit)
-        known, before = set(sys.modules), (dict(os.environ), sys.path.copy())
-        failure = attempt(check, self._root, acked, explain=True)
-        # An import that read the root, or that the check set the scene for, is part of recovery.
-        safe = not self._looked_in_import and before == (dict(os.environ), sys.path)
-        modules = [name for name in list(sys.modules) if name not in known and _is_library(name)]
-        return Probed(failure, self._looked, tuple(modules) if safe else (), tuple(self._commands))
+        self._known, self._before = set(sys.modules), (dict(os.environ), sys.path.copy())
+
+    def seen(self) -> Seen:
+        # An import that read the root, or that follows a change of settings, is part of recovery.
+        safe = not self._looked_in_import and self._before == (dict(os.environ), sys.path)
+        new = [name for name in list(sys.modules) if name not in self._known and _is_library(name)]
+        return Seen(self._looked, tuple(new) if safe else (), tuple(self._commands))
 
     def _watching(self, function: Callable[..., object]) -> Callable[..., object]:
         def watched(path: object, *args: object, **keywords: object) -> object:

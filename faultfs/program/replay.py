@@ -77,7 +77,7 @@ def _same_crash(program: Program, options: Options, case: Case) -> Replayed | No
         failure = lab.check(space.image(crash), trace.acked(crash.cut), explain=True)
     if failure is None:
         return None
-    error, expected, recovered, _ = failure
+    error, expected, recovered, _ = failure[1:5]
     finding = replace(case.finding, error=error, expected=expected, recovered=recovered)
     return Replayed("still failing", "The same crash fails.", finding)
 

@@ -82,7 +82,7 @@ class Rerun:
             before = Recording(space.image(crash), map(Ack, acked))
             models = (crash.model,)
         image = before.snapshot()
-        if lab.check(image, acked) is not None or not lab.stage.inspect():
+        if lab.check(image, acked) is not None or not lab.checker.changed_files():
             return Harvest()
         recorded = _whole(lab.record_check(image, acked))
         if recorded.failure:

@@ -3,7 +3,7 @@
 A recorder is a module with a function `record(job: Job) -> Recorded`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -48,6 +48,8 @@ class Job:
     """Also find the native frames of calls that have no Python line, however slow that is."""
     pause: Callable[[Recording], None] | None = None
     """For strace: given the recording so far, while a call that may change or ack waits."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Variables that the workload gets besides the usual ones."""
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ def record(job: Job) -> Recorded:
             lambda: _live(job, workload, environment, spool.fileno()),
             tripwire.start,
             timeout_seconds=job.timeout_seconds,
+            environment=job.environment,
         )
         news, touched = _read(spool), tripwire.touched()
     if news["excess"]:

@@ -69,7 +69,9 @@ def run(job: Job, stacks: bool, take_turns: bool = False, by_folder: bool = Fals
             job.workload(job.root, acknowledge)
 
         runner = stack.enter_context(
-            processes.Runner(work, root, terminal=isinstance(job.workload, str))
+            processes.Runner(
+                work, root, terminal=isinstance(job.workload, str), environment=job.environment
+            )
         )
         theirs.close()
         pid = runner.start(timeout_seconds=job.timeout_seconds)

@@ -89,33 +89,12 @@ def test_daemon_is_ended_when_the_caller_is_killed(tmp_path):
     os.close(daemon)
 
 
-def test_calls_share_no_state_unless_a_guard_allows_it(tmp_path):
+def test_calls_share_no_state(tmp_path):
     seen = []
 
     def work():
         seen.append(1)
         return len(seen)
 
-    for guard, expected in ((None, [1, 1, 1]), (lambda: lambda: len(seen) < 2, [1, 2, 1])):
-        with processes.Runner(work, tmp_path, finalize=False, guard=guard) as runner:
-            assert [runner.call(timeout_seconds=LONG).value for _ in range(3)] == expected
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "basename 'a  b'",
-        'basename "a \'b"',
-        'basename "$HOME"',
-        "basename ~",
-        "basename /de*",
-        "basename a\\ b #c",
-        "echo -e a",
-        "no-such-command",
-        "X=1 printenv X",
-    ],
-)
-def test_command_means_what_it_does_in_the_shell(tmp_path, command):
-    shell = subprocess.run(command, shell=True, capture_output=True, text=True, check=False)
-    ended = processes.run(command, tmp_path, timeout_seconds=LONG, terminal=True)
-    assert (ended.printed.decode(), bool(ended.failure)) == (shell.stdout, bool(shell.returncode))
+    with processes.Runner(work, tmp_path) as runner:
+        assert [runner.call(timeout_seconds=LONG).value for _ in range(3)] == [1, 1, 1]

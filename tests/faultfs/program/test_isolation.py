@@ -6,15 +6,14 @@ import linecache
 import mmap
 import os
 import random
-import sqlite3
 import sys
 from contextlib import closing
 
 import pytest
 
+from faultfs.errors import InconclusiveError
 from faultfs.processes.scratch import temporary_of
-from faultfs.program import Checker, purity
-from faultfs.program.stage import Stage
+from faultfs.program import Checker
 from faultfs.snapshot import read_tree, write_tree
 from faultfs.trace.operations import Link, Truncate, Write
 from faultfs.trace.recording import Recording
@@ -90,18 +89,6 @@ def test_module_that_reads_the_root_as_it_loads_is_not_preloaded(tmp_path, monke
     assert run(overwrite, check, old_file, faults=("kill",)).verdict == "fail"
 
 
-def test_stateless_check_keeps_its_process(tmp_path):
-    def check(root, acked):
-        with closing(sqlite3.connect(root / "db")) as db, open(root / "pids", "a") as pids:
-            db.execute("SELECT 1")
-            print(os.getpid(), file=pids)
-
-    assert purity.guard(check)
-    with closing(Checker(check, tmp_path)) as checker:
-        assert [checker.run([], 120, explain=False) for _ in range(3)] == [None] * 3
-    assert len(set((tmp_path / "pids").read_text().split())) == 1
-
-
 def _trees(large):
     recording = Recording()
     folder = recording.create(ROOT, "folder", "directory", 0o755)
@@ -122,7 +109,8 @@ def _trees(large):
 
 
 def _meddle(root, acked):
-    how, outside = acked
+    how, outside, digest = acked
+    assert read_tree(root).digest() == digest
     data = os.open(root / "data", os.O_RDWR)
     size = os.fstat(data).st_size
     if how == "pwrite":
@@ -155,31 +143,26 @@ def _meddle(root, acked):
     "how",
     ["open", "pwrite", "write", "map", "truncate", "reopen", "link", "chmod", "swap", "swap root"],
 )
-def test_stage_shows_each_tree_exactly_whatever_the_check_did(tmp_path, how, large):
+def test_check_finds_each_tree_exactly_whatever_the_check_did(tmp_path, how, large):
     trees = list(_trees(large))
-    outside, folder = tmp_path / "outside", tmp_path / "stage"
+    outside = tmp_path / "outside"
     write_tree(trees[0], outside)
     (outside / "inner").touch()
     before = read_tree(outside).digest()
-    folder.mkdir()
-    with (
-        closing(Stage(folder)) as stage,
-        closing(Checker(_meddle, stage.root, notes_writes=large)) as checker,
-    ):
+    with closing(Checker(_meddle, tmp_path)) as checker:
         for tree in [trees[0], *trees, trees[1]]:
-            stage.show(tree)
-            assert read_tree(stage.root).digest() == tree.digest()
-            assert checker.run([how, str(outside)], 120) is None
-            stage.changes = checker.changes
+            checked = checker.run(tree, [how, str(outside), tree.digest()], 120, explain=True)
+            assert not checked.failed, checked.error
+            assert checker.changed_files() or how == "open"
+        checker.verify()
     assert read_tree(outside).digest() == before
 
 
-def test_ledger_places_a_write_in_a_large_file(tmp_path):
-    write_tree(next(_trees(large=False)), tmp_path)
-    with closing(Checker(_meddle, tmp_path, notes_writes=True)) as checker:
-        assert checker.run(["pwrite", ""], 120) is None
-    if checker.changes is None:
-        pytest.skip("needs libseccomp")
-    status = (tmp_path / "data").stat()
-    changed = checker.changes[status.st_dev, status.st_ino]
-    assert (changed.placed, changed.blocks) == (True, {2, 3})
+def test_change_that_no_event_reports_is_found_before_a_pass(tmp_path):
+    tree = next(_trees(large=False))
+    with closing(Checker("true", tmp_path)) as checker:
+        checker.run(tree, [], 120)
+        with open(checker.root / "data", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+            mapped[0] ^= 1
+            with pytest.raises(InconclusiveError, match="data has other bytes"):
+                checker.verify()

@@ -1,10 +1,11 @@
-"""A real directory that shows one crash state after another, at the cost of what differs.
+"""A real directory that holds one crash state after another, at the cost of what differs.
 
-Every file and directory on the stage is watched. Whatever a check touched is distrusted, and where
-watching is not possible, everything is. Links are never followed.
+Every file and directory in it is watched with inotify. Whatever a check touched is compared or made
+again, and where watching is not possible, everything is. That shortcut is itself checked: the whole
+directory is read back and compared on a sample of the states, and by `verify`.
+Links are never followed.
 """
 
-import mmap
 import os
 import stat
 from collections import Counter
@@ -14,18 +15,19 @@ from pathlib import Path
 
 from xxhash import xxh3_128_intdigest
 
+from faultfs.errors import InconclusiveError
 from faultfs.processes.scratch import make_root, remove, temporary_of
 from faultfs.program import inotify
 from faultfs.program.inotify import ATTRIB, CLOSE_WRITE, MODIFY, NAMES, OPEN, OVERFLOW
-from faultfs.program.ledger import Changed, Changes
+from faultfs.program.relocation import placed as relocated
 from faultfs.program.relocation import placed_target
-from faultfs.snapshot import write_blocks
-from faultfs.trace.tree import BLOCK, ROOT, Directory, File, Node, Symlink, Tree, blocks_in
+from faultfs.snapshot import first_difference, holds, write_blocks
+from faultfs.trace.tree import BLOCK, ROOT, Directory, File, Node, Symlink, Tree
 
-_LARGE_BYTES = 2 << 20
+_MAX_UNVERIFIED = 1024
 _CHUNK_BLOCKS = 16
 _CHUNK_BYTES = _CHUNK_BLOCKS * BLOCK
-# A store through a shared map raises no event of its own, but the map's end raises CLOSE_WRITE.
+# The end of a shared map raises CLOSE_WRITE, which is the only sign of stores through it.
 _FILE_EVENTS = MODIFY | CLOSE_WRITE | ATTRIB
 _DIRECTORY_EVENTS = NAMES | ATTRIB | OPEN
 
@@ -42,16 +44,15 @@ class _Placed:
     """For a large file, a hash of each chunk, to find what a check has written."""
 
 
-class Stage:
+class StateDirectory:
     def __init__(self, folder: Path) -> None:
-        """`folder` is empty, and belongs to the stage."""
+        """`folder` is empty, and nothing else uses it."""
         self.root = make_root(folder)
         self.opened = False
-        """Whether any check so far has opened or changed something on the stage."""
-        self.has_large_files = False
-        """Whether it has ever shown a file that is slow to compare."""
-        self.changes: Changes | None = None
-        """Where the last check wrote, if the caller knows."""
+        """Whether anything under the root has been opened or changed since `show`."""
+        self._tree: Tree | None = None
+        self._changed = False
+        self._shown_count, self._next_verified = 0, 2
         self._prefix = f"{self.root}/"
         self._inotify = inotify.Inotify()
         self._placed: dict[str, _Placed] = {}
@@ -63,7 +64,49 @@ class Stage:
     def close(self) -> None:
         self._inotify.close()
 
-    def show(self, tree: Tree) -> None:
+    def show(self, tree: Tree, verify: bool = False) -> None:
+        """Make the root hold exactly `tree`. Raises `InconclusiveError` if it cannot."""
+        self._shown_count += 1
+        if self._shown_count >= self._next_verified:
+            verify = True
+            self._next_verified += min(self._next_verified, _MAX_UNVERIFIED)
+        try:
+            self._build(tree)
+            difference = verify and first_difference(relocated(tree, self.root), self.root)
+        except OSError as error:
+            self._trusted = False
+            raise InconclusiveError(
+                f"Cannot build a crash state in {self.root.parent}: {error.strerror}. "
+                "TMPDIR can name another place."
+            ) from None
+        if difference:
+            self._trusted = False
+            raise InconclusiveError(
+                f"The directory that the check runs on did not hold its crash state: {difference}. "
+                "See that nothing but the check writes to it, or let TMPDIR name a local disk."
+            )
+        self._inotify.take()
+        self._tree, self._changed, self.opened = tree, False, False
+
+    def verify(self) -> None:
+        """Undo what the last check did, and compare every name, mode and byte with the state."""
+        if self._tree is not None:
+            self.show(self._tree, verify=True)
+
+    def changed(self) -> bool:
+        """Whether anything under the root may have changed since `show`."""
+        self.inspect()
+        if self._changed or not self._trusted:
+            return True
+        # A store through a shared map raises no event of its own, so only the bytes can tell.
+        return any(
+            placed.suspect
+            and isinstance(placed.node, File)
+            and not holds(self._prefix + path, placed.node)
+            for path, placed in self._placed.items()
+        )
+
+    def _build(self, tree: Tree) -> None:
         self.inspect()
         wanted = list(tree.walk())
         links = Counter(inode for _, inode, _ in wanted)
@@ -76,7 +119,6 @@ class Stage:
                 self._drop(path)
         first_paths: dict[int, str] = {}
         for path, inode, node in wanted:
-            self.has_large_files |= isinstance(node, File) and node.size >= _LARGE_BYTES
             if first_paths.setdefault(inode, path) != path:
                 source = self._prefix + first_paths[inode]
                 os.link(source, self._prefix + path, follow_symlinks=False)
@@ -86,11 +128,9 @@ class Stage:
             elif isinstance(node, File):
                 self._update(path, node)
         self._lock_directories()
-        self._inotify.take()
-        self.changes = None
 
-    def inspect(self) -> bool:
-        """Distrust what was touched since `show`, and say whether anything may have changed."""
+    def inspect(self) -> None:
+        """Note what has been touched since `show`. Call it only while no check runs."""
         replaced, written, littered = set(), False, False
         for watch, mask, name in self._inotify.events():
             path = self._paths.get(watch)
@@ -108,7 +148,7 @@ class Stage:
             self._drop(path)
         for litter in temporary_of(self.root).iterdir() if littered and self._trusted else ():
             remove(litter)
-        return written or bool(replaced) or not self._trusted
+        self._changed |= written or bool(replaced)
 
     def _clear(self, root: Directory) -> None:
         folder = self.root.parent
@@ -171,7 +211,7 @@ class Stage:
         descriptor = os.open(self._prefix + path, os.O_RDWR | os.O_NOFOLLOW)
         try:
             if placed.suspect:
-                blocks.update(_damaged_blocks(descriptor, placed, old, self.changes))
+                blocks.update(_damaged_blocks(descriptor, placed, old))
             inside = sorted(index for index in blocks if index * BLOCK < file.size)
             _fill(descriptor, placed, file, inside)
         finally:
@@ -211,28 +251,17 @@ def _fill(descriptor: int, placed: _Placed, file: File, blocks: list[int]) -> No
         placed.chunks[chunk] = xxh3_128_intdigest(data)
 
 
-def _damaged_blocks(
-    descriptor: int, placed: _Placed, old: File, changes: Changes | None
-) -> Iterable[int]:
+def _damaged_blocks(descriptor: int, placed: _Placed, old: File) -> Iterable[int]:
     """The blocks to write again, after a check has had the file open for writing."""
     if placed.chunks is None:
         os.ftruncate(descriptor, 0)
         return old.written()
-    status = os.fstat(descriptor)
     os.ftruncate(descriptor, old.size)
-    if changes is not None:
-        untouched = Changed(old.size, placed=not placed.suspect & MODIFY)
-        changed = changes.get((status.st_dev, status.st_ino), untouched)
-        if changed.placed:
-            intact_bytes = min(changed.intact_bytes, status.st_size)
-            cut = range(intact_bytes // BLOCK, blocks_in(old.size))
-            return changed.blocks.union(cut if intact_bytes < old.size else ())
     hashes = zip(placed.chunks, _hashes(descriptor, old.size), strict=True)
     chunks = [chunk for chunk, (before, now) in enumerate(hashes) if before != now]
     return [chunk * _CHUNK_BLOCKS + index for chunk in chunks for index in range(_CHUNK_BLOCKS)]
 
 
 def _hashes(descriptor: int, size: int) -> list[int]:
-    with mmap.mmap(descriptor, size, access=mmap.ACCESS_READ) as data, memoryview(data) as view:
-        starts = range(0, size, _CHUNK_BYTES)
-        return [xxh3_128_intdigest(view[start : start + _CHUNK_BYTES]) for start in starts]
+    starts = range(0, size, _CHUNK_BYTES)
+    return [xxh3_128_intdigest(os.pread(descriptor, _CHUNK_BYTES, start)) for start in starts]
