@@ -3,7 +3,7 @@
 import argparse
 import errno
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,10 +12,12 @@ from faultfs.cli import PASS
 from faultfs.errors import FaultfsError, InconclusiveError
 from faultfs.kernel.filesystems import FILE_SYSTEMS, missing
 from faultfs.processes.scratch import scratch
-from faultfs.recorders import Acknowledge, Job, Recorded, Recorder, Workload, python, strace
+from faultfs.recorders import Acknowledge, Job, Recorded, Workload, python, strace
 from faultfs.snapshot import read_tree
 from faultfs.text import printable
 from faultfs.trace.operations import Write
+
+Recorder = Callable[[Job], Recorded]
 
 _TIMEOUT_SECONDS = 60
 _NEEDS_STRACE = "This needs the strace recorder, above."

@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 
 from faultfs.faults.fault import Call, Fault, Variant
-from faultfs.trace.tree import blocks_in
 
 
 def _variants(call: Call) -> Iterator[Variant]:
-    takes_a_block = blocks_in(call.offset + call.length) > blocks_in(call.offset)
-    if call.kind in ("write", "allocate") and takes_a_block:
+    if call.kind in ("write", "allocate") and call.new_blocks:
         yield Variant(persistent=True)
 
 

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from faultfs.trace.tree import blocks_in
+
 CallKind = Literal[
     "open", "read", "write", "allocate", "truncate", "create", "rename", "remove", "sync"
 ]
@@ -19,7 +21,19 @@ class Call(NamedTuple):
     offset: int = 0
     """Where a write begins, or the size that a file had before `allocate`."""
     length: int = 0
-    """The bytes that a write stores, or by which `allocate` grows the file."""
+    """The bytes that a write stores, or by which `allocate` or `truncate` grows the file."""
+    size: int = 0
+    """The size that the file had before a call that has a `length`."""
+
+    @property
+    def new_blocks(self) -> int:
+        """By how many blocks the call grows its file."""
+        end = self.offset + self.length if self.length else 0
+        return max(0, blocks_in(end) - blocks_in(self.size))
+
+    @classmethod
+    def resizing(cls, kind: CallKind, old_size: int, new_size: int) -> "Call":
+        return cls(kind, old_size, max(0, new_size - old_size), old_size)
 
 
 class Variant(Struct, frozen=True, omit_defaults=True):

@@ -9,6 +9,7 @@ from faultfs import documents
 from faultfs.engine.case import Case, pack
 from faultfs.engine.words import describe
 from faultfs.explore import Crash
+from faultfs.faults import FAULTS
 from faultfs.models import MODELS
 from faultfs.program.advice import advise
 from faultfs.program.causes import Cause, Causes, Change, harmed, pattern
@@ -31,13 +32,6 @@ UNSTEADY = (
     "The check failed on a crash state and then passed on the same one. "
     "It must depend on nothing but the directory and the acknowledgements."
 )
-_ERRORS = {
-    "short": "stores only half of its bytes",
-    "enospc": "finds the disk full",
-    "eio": "fails with an I/O error",
-    "fsync": "fails with an I/O error",
-}
-_VARIANTS = {"": "", "short": " halfway", "evict": " and the cache drops its data"}
 _ERROR_ADVICE = {
     "short": "Look at the count that the write returns, and write the rest.",
     "enospc": "After a failed or short write, keep the old data in place and acknowledge nothing.",
@@ -146,7 +140,7 @@ def _summary(
     crash = cause.crash
     harm = "an acknowledged change is gone" if cause.key.kind == "lost" else "the check fails"
     if injection:
-        error = _ERRORS[injection.fault] + _VARIANTS[injection.variant]
+        error = (FAULTS[injection.fault].happens or str)(injection.variant)
         then = ", and power is lost later" if crash.fault == "power" else ""
         return f"If {injection.call} {error}{then}, {harm}."
     if cause.culprit is None:

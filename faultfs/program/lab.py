@@ -7,14 +7,14 @@ from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
-from faultfs import processes
+from faultfs import processes, recorders
 from faultfs.errors import UsageError
 from faultfs.processes.scratch import make_root, scratch
 from faultfs.program import relocation
 from faultfs.program.checker import Checked, Checker, lines
 from faultfs.program.definition import Program
 from faultfs.program.options import Options
-from faultfs.recorders import Job, Recorded, strace
+from faultfs.recorders import Job, Recorded
 from faultfs.snapshot import read_tree, write_tree
 from faultfs.trace.tree import Tree
 
@@ -147,14 +147,6 @@ class Lab:
         return replace(recorded, trace=relocation.portable(recorded.trace, root))
 
     def _run_recorder(self, job: Job) -> Recorded:
-        self.recorder = self.recorder or self.options.recorder or "strace"
-        if self.recorder == "strace":
-            try:
-                return strace.record(job)
-            except strace.Unavailable:
-                if self.options.recorder or isinstance(job.workload, str):
-                    raise
-                self.recorder = "python"
-        from faultfs.recorders import python
-
-        return python.record(job)
+        recorded = recorders.record(job, self.recorder or self.options.recorder or "")
+        self.recorder = recorded.recorder
+        return recorded

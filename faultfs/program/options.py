@@ -5,11 +5,10 @@ from msgspec import Struct, structs
 from faultfs.errors import UsageError
 from faultfs.explore import DEFAULT_LIMIT
 from faultfs.models import DEFAULT_DEVICE, MODELS, Device
-from faultfs.recorders import ErrorFault
 from faultfs.report.schema import Shard
 
 CRASH_FAULTS = ("kill", "power")
-ERROR_FAULTS: tuple[ErrorFault, ...] = ("short", "enospc", "eio", "fsync")
+ERROR_FAULTS = ("short", "enospc", "eio", "fsync")
 FAULTS = ("kill", "short", "enospc", "eio", "power", "fsync")
 """From the mildest to the harshest."""
 RECORDERS = ("strace", "python")

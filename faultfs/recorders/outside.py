@@ -1,13 +1,43 @@
-"""Files outside the root matter only if they come into it."""
+"""Files outside the root join the trace only if they come into it. The rest are only listed."""
 
+import os
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import accumulate
+from pathlib import Path
 
 from msgspec import structs
 
+from faultfs.processes.scratch import temporary_of
 from faultfs.trace.operations import Ack, Create, Link, NameOp, Op, Remove, Rename, Sync, Trace
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import OUTSIDE, ROOT, Directory, Node, Tree
+
+FILE_CLOCK_LAG_NS = 20_000_000
+"""The times of files come from a clock that ticks only now and then."""
+
+
+def is_system_path(path: str) -> bool:
+    system = path.startswith(("/dev/", "/proc/", "/sys/", "/memfd:"))
+    return system and not path.startswith("/dev/shm/")
+
+
+def data_outside(paths: Iterable[str], root: Path) -> list[str]:
+    """Those of the paths that lie outside the root, and could hold data that a check reads."""
+    own = f"{root}/", f"{temporary_of(root)}/"
+    return sorted(
+        path
+        for path in set(paths)
+        if not (f"{path}/".startswith(own) or is_system_path(path) or "/__pycache__/" in f"{path}/")
+        and (os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path))
+    )
+
+
+def changed_since(path: str, time_ns: int) -> bool:
+    try:
+        return os.lstat(path).st_ctime_ns > time_ns - FILE_CLOCK_LAG_NS
+    except OSError:
+        return False
 
 
 def adopt(recording: Recording, path: str, node: Node) -> int:
@@ -36,6 +66,10 @@ def without_outsiders(trace: Trace) -> Trace:
         if keep
     ]
     return Trace(trace.base, tuple(ops))
+
+
+def cut_without_outsiders(trace: Trace, cut: int) -> int:
+    return sum(insiders(trace)[:cut]) if cut else 0
 
 
 def insiders(trace: Trace) -> list[bool]:

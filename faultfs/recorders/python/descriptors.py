@@ -9,8 +9,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from faultfs.explore import evict
+from faultfs.faults import Call
+from faultfs.recorders.failing import Outcome
 from faultfs.recorders.python.names import error
-from faultfs.recorders.python.state import CallKind, Process
+from faultfs.recorders.python.state import Process, Request
 from faultfs.recorders.python.table import OpenFile
 from faultfs.trace.operations import Allocate, Sync, Truncate, Write
 from faultfs.trace.tree import ROOT, File
@@ -25,6 +27,7 @@ _HARMLESS_COMMANDS = {
     for name in ("GETFD", "SETFD", "GETLK", "SETLK", "SETLKW", "NOCACHE")
 }
 _SYNC_WRITE_FLAGS = getattr(os, "RWF_DSYNC", 0) | getattr(os, "RWF_SYNC", 0)
+_DIRECT = getattr(os, "O_DIRECT", 0)
 _MAX_COPY_BYTES = 0x7FFFF000
 
 
@@ -34,14 +37,21 @@ def _file(process: Process, fd: int) -> OpenFile:
     return process.table.files[fd]
 
 
-def _begin(
-    process: Process, kind: CallKind, file: OpenFile, offset: int = 0, size_bytes: int = 0
-) -> tuple[str, int]:
+def _outcome(process: Process, file: OpenFile, call: Call, name: str, site: str) -> Outcome:
+    outcome = None
+    if process.injector and file.inode is not None and file.inode in process.inside:
+        path, direct = process.relative(file.path), bool(file.flags & _DIRECT)
+        outcome = process.injector(Request(name, path, site, call, file.inode, direct))
+    return outcome or Outcome(call.length)
+
+
+def _begin(process: Process, file: OpenFile, call: Call, name: str = "") -> tuple[str, int]:
     """Start a call, which may meet an error. Return its site and how many bytes it may store."""
     site = process.site()
-    if process.injector and file.inode is not None and file.inode in process.inside:
-        size_bytes = process.admit(kind, file.path, site, file.inode, offset, size_bytes)
-    return site, size_bytes
+    outcome = _outcome(process, file, call, name or call.kind, site)
+    if outcome.error:
+        raise error(outcome.error)
+    return site, outcome.stored_bytes
 
 
 def _content(process: Process, file: OpenFile) -> tuple[int, File]:
@@ -54,6 +64,8 @@ def _content(process: Process, file: OpenFile) -> tuple[int, File]:
 def change(process: Process, file: OpenFile, op: Write | Truncate | Allocate) -> None:
     """Emit `op`, and show its effect in the file's times and maps."""
     process.recording.emit(op)
+    if file.node.st_nlink:
+        process.note_change(file.path)
     times = file.node.stat_result
     times.st_mtime_ns = times.st_ctime_ns = time.time_ns()
     for stand_in in process.table.maps.get(op.inode, ()):
@@ -83,7 +95,7 @@ def _read(process: Process, fd: int, length: int, offset: int | None) -> bytes:
         raise error(errno.EBADF)
     _, content = _content(process, file)
     if process.injector:
-        _begin(process, "read", file)
+        _begin(process, file, Call("read"))
     data = content.read(file.offset if offset is None else offset, length)
     if offset is None:
         file.offset += len(data)
@@ -113,7 +125,7 @@ def _write(process: Process, fd: int, data: bytes, offset: int | None, flags: in
     start = file.offset if offset is None else offset
     if file.flags & os.O_APPEND or flags & getattr(os, "RWF_APPEND", 0):
         start = content.size  # on Linux, even for `pwrite`
-    site, count = _begin(process, "write", file, start, len(data))
+    site, count = _begin(process, file, Call("write", start, len(data), content.size))
     data = data[:count]
     change(process, file, Write(inode, start, data, site=site))
     if offset is None:
@@ -183,8 +195,9 @@ def ftruncate(process: Process, fd: int, length: int, /) -> None:
     file = _file(process, fd)
     if length < 0 or not file.writable:
         raise error(errno.EINVAL)
-    site, _ = _begin(process, "truncate", file, length)
-    change(process, file, Truncate(_content(process, file)[0], length.__index__(), site=site))
+    inode, content = _content(process, file)
+    site, _ = _begin(process, file, Call.resizing("truncate", content.size, length))
+    change(process, file, Truncate(inode, length.__index__(), site=site))
 
 
 def posix_fallocate(process: Process, fd: int, offset: int, length: int, /) -> None:
@@ -193,8 +206,14 @@ def posix_fallocate(process: Process, fd: int, offset: int, length: int, /) -> N
         raise error(errno.EINVAL)
     if not file.writable:
         raise error(errno.EBADF)
-    site, _ = _begin(process, "fallocate", file, offset + length)
-    change(process, file, Allocate(_content(process, file)[0], offset + length, site=site))
+    (inode, content), site = _content(process, file), process.site()
+    call = Call.resizing("allocate", content.size, offset + length)
+    stored_bytes, failure = _outcome(process, file, call, "fallocate", site)
+    if stored_bytes or not failure:
+        size = call.size + stored_bytes if failure else offset + length
+        change(process, file, Allocate(inode, size, site=site))
+    if failure:
+        raise error(failure)
 
 
 def _sync(process: Process, fd: int, kind: Literal["fsync", "fdatasync"]) -> None:
@@ -202,7 +221,7 @@ def _sync(process: Process, fd: int, kind: Literal["fsync", "fdatasync"]) -> Non
     if file.inode is None:
         return
     try:
-        site, _ = _begin(process, kind, file)
+        site, _ = _begin(process, file, Call("sync"), kind)
     except OSError:
         process.recording.emit(Sync(file.inode, kind, failed=True, site=process.site()))
         if process.evicts:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from faultfs.recorders import simdisk
+from faultfs.recorders.failing import Outcome
 from faultfs.recorders.python import redirect
-from faultfs.recorders.python.state import Call, Injector, Process
+from faultfs.recorders.python.state import Injector, Process, Request
 from faultfs.trace.recording import Recording
 
 ROOT_PATH = "/proc/faultfs"
@@ -82,20 +83,14 @@ def _while_alive(mount: Mount, hook: Callable[[Any], object]) -> Callable[[Any],
 
 
 def _ask(injector: simdisk.Injector) -> Injector:
-    def admit(call: Call) -> int:
-        match call.kind:
-            case "write":
-                return injector.admit_write(call.inode, call.offset, call.size_bytes)
-            case "truncate":
-                injector.admit_size("truncate", call.inode, call.offset)
-            case "fallocate":
-                injector.admit_size("allocate", call.inode, call.offset)
-            case "fsync" | "fdatasync":
-                injector.admit("sync")
-            case "mkdir" | "symlink" | "link":
-                injector.admit("create")
-            case _:
-                injector.admit(call.kind)
-        return 0
+    def admit(request: Request) -> Outcome | None:
+        call = request.call
+        if call.kind == "write":
+            return Outcome(injector.admit_write(request.inode, call.offset, call.length))
+        if call.kind in ("truncate", "allocate"):
+            injector.admit_size(call.kind, request.inode, call.offset + call.length)
+        else:
+            injector.admit(call.kind)
+        return None
 
     return admit

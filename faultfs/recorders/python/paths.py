@@ -12,7 +12,7 @@ from pyfakefs.fake_file import FakeDirectory, FakeFile
 
 from faultfs.recorders.python import descriptors
 from faultfs.recorders.python.names import Place, error
-from faultfs.recorders.python.state import CallKind, Process
+from faultfs.recorders.python.state import Process
 from faultfs.recorders.python.table import OpenFile
 from faultfs.trace.operations import Link, Remove, Rename, Truncate
 from faultfs.trace.tree import OUTSIDE
@@ -55,14 +55,14 @@ def permits(process: Process, node: FakeFile, rights: int) -> bool:
     return node.has_permission(rights << 6)
 
 
-def _create(process: Process, place: Place, call: CallKind, mode: int, target: str = "") -> Place:
+def _create(process: Process, place: Place, name: str, mode: int, target: str = "") -> Place:
     if place.node is not None:
         raise error(errno.EEXIST)
-    site = process.begin(call, place)
+    site = process.begin("create", place, name=name)
     node = process.names.new_node(place.name, mode, target)
     process.names.add(place, node)
     _register(process, place, node, *process.names.entry(place), site)
-    _touch(place)
+    _touch(process, place)
     return place._replace(node=node)
 
 
@@ -80,8 +80,9 @@ def _arrive(process: Process, place: Place, node: FakeFile) -> None:
         process.enter(node)
 
 
-def _touch(*places: Place) -> None:
+def _touch(process: Process, *places: Place) -> None:
     for place in places:
+        process.note_change(place.path)
         times = place.parent.stat_result
         times.st_mtime_ns = times.st_ctime_ns = time.time_ns()
 
@@ -202,13 +203,13 @@ def link(
         raise error(errno.EEXIST)
     if isinstance(node, FakeDirectory):
         raise error(errno.EPERM)
-    site = process.begin("link", old, new)
+    site = process.begin("create", old, new, name="link")
     inode = process.own(old)
     assert inode is not None
     process.names.add(new, node)
     process.recording.emit(Link(*process.names.entry(new), inode, site=site))
     _arrive(process, new, node)
-    _touch(new)
+    _touch(process, new)
 
 
 def _movable(process: Process, place: Place, path: AnyPath) -> FakeFile:
@@ -232,7 +233,7 @@ def _remove(process: Process, place: Place) -> None:
     place.parent.remove_entry(place.name)
     if place.node in process.names.inodes:
         process.recording.emit(Remove(*process.names.entry(place), site=site))
-    _touch(place)
+    _touch(process, place)
 
 
 def unlink(process: Process, path: AnyPath, *, dir_fd: int | None = None) -> None:
@@ -282,7 +283,7 @@ def rename(
     process.names.add(new, node)
     process.recording.emit(Rename(*process.names.entry(old), *process.names.entry(new), site=site))
     _arrive(process, new, node)
-    _touch(old, new)
+    _touch(process, old, new)
 
 
 remove, replace = unlink, rename

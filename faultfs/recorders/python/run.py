@@ -14,7 +14,13 @@ from typing import IO, Any
 from faultfs import processes as processes
 from faultfs.errors import UsageError
 from faultfs.recorders import Job, Recorded, Workload
-from faultfs.recorders.outside import without_outsiders
+from faultfs.recorders.injections import Injections
+from faultfs.recorders.outside import (
+    changed_since,
+    cut_without_outsiders,
+    data_outside,
+    without_outsiders,
+)
 from faultfs.recorders.python import redirect
 from faultfs.recorders.python.faults import Faults
 from faultfs.recorders.python.fence import allow_changes_only_below
@@ -25,7 +31,6 @@ from faultfs.trace.operations import Ack, Create, Op, Trace, Write
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import OUTSIDE, Tree
 
-_FILE_CLOCK_LAG_NS = 20_000_000
 _OUTSIDE_HINT = (
     "Under the Python recorder, native code can neither find temporary files nor change real "
     "ones. If that is the cause, record with strace."
@@ -40,7 +45,7 @@ def record(job: Job) -> Recorded:
             "or write the workload as a Python function."
         )
     redirect.prepare()
-    started_ns = time.time_ns() - _FILE_CLOCK_LAG_NS
+    started_ns = time.time_ns()
     root = os.path.realpath(job.root)
     environment = processes.environment(Path(root))
     with Tripwire(root) as tripwire, tempfile.TemporaryFile() as spool:
@@ -59,15 +64,24 @@ def record(job: Job) -> Recorded:
     gaps += [
         cannot_follow(f"native code that wrote {path}")
         for path in _made_outside(news["op"])
-        if _changed_since(path, started_ns)
+        if changed_since(path, started_ns)
     ]
     base = Tree(job.base.nodes | dict(news["base"]))
-    trace = without_outsiders(Trace(base, news["op"]))
+    whole = Trace(base, news["op"])
     failure = ended.failure
     outside = _made_outside(news["op"]) or os.strerror(errno.EACCES) in failure
     if failure and outside and not job.injection:
         failure += f"\n{_OUTSIDE_HINT}"
-    return Recorded(trace, failure, ended.timed_out, gaps, news["plan"], bool(news["hit"]))
+    return Recorded(
+        without_outsiders(whole),
+        failure,
+        ended.timed_out,
+        gaps,
+        Injections(news["target"], job.plan),
+        bool(news["hit"]),
+        injected_at=cut_without_outsiders(whole, min(news["hit"], default=0)),
+        changed_outside=data_outside(news["outside"], Path(root)),
+    )
 
 
 class _Spooled(Recording):
@@ -106,17 +120,17 @@ def _live(job: Job, workload: Workload, environment: dict[str, str], spool: int)
     """The child's life. It stays redirected for its threads and `atexit` handlers."""
     recording = _Spooled(job.base, spool)
     send = recording.send
-    faults = Faults(job, lambda each: send("plan", each), lambda: send("hit", True))
     process = Process(
         recording,
         environment["FAULTFS_ROOT"],
         lambda gap: send("gap", gap),
-        faults if job.plan or job.injection else None,
+        Faults(job, recording, send) if job.plan or job.injection else None,
+        report_outside=lambda path: send("outside", path),
     )
     process.names.cwd = process.names.top
     os.environ.update(environment)
     tempfile.tempdir = None
-    process.evicts = job.injection is not None and job.injection.variant == "evict"
+    process.evicts = job.injection is not None and job.injection.variant.evicts
 
     def ack(value: object) -> None:
         copy = json.loads(json.dumps(value))
@@ -143,10 +157,3 @@ def _read(spool: IO[bytes]) -> dict[str, list[Any]]:
 
 def _made_outside(ops: list[Op]) -> list[str]:
     return [op.name for op in ops if isinstance(op, Create) and op.directory == OUTSIDE and op.name]
-
-
-def _changed_since(path: str, time_ns: int) -> bool:
-    try:
-        return os.lstat(path).st_ctime_ns > time_ns
-    except OSError:
-        return False

@@ -8,40 +8,37 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from pyfakefs.fake_file import FakeFile
 
+from faultfs.faults import Call, CallKind
+from faultfs.recorders.failing import Outcome
 from faultfs.recorders.outside import adopt
-from faultfs.recorders.python.names import Names, Place
+from faultfs.recorders.python.names import Names, Place, error
 from faultfs.recorders.python.table import Table
 from faultfs.recorders.sites import site_of
 from faultfs.snapshot import read_file
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import Node, Symlink
 
-CallKind = Literal[
-    "open", "read", "write", "create", "mkdir", "symlink", "link", "rename", "remove",
-    "truncate", "fallocate", "fsync", "fdatasync",
-]  # fmt: skip
 
-
-class Call(NamedTuple):
+class Request(NamedTuple):
     """A call on a path under the root, which is about to be made."""
 
-    kind: CallKind
+    name: str
     path: str
     """Relative to the root."""
     site: str
+    call: Call
     inode: int = 0
-    offset: int = 0
-    """Where a write starts, or the size that a truncate or fallocate asks for."""
-    size_bytes: int = 0
+    direct: bool = False
 
 
-Injector = Callable[[Call], int]
-"""Raises the error that a call is to meet, or returns how many of its bytes it may store."""
+Injector = Callable[[Request], Outcome | None]
+"""Says what becomes of a call. None lets it run as it is."""
 
 
 def cannot_follow(what: str) -> str:
@@ -56,11 +53,13 @@ class Process:
         report_gap: Callable[[str], None],
         injector: Injector | None = None,
         sites: bool = True,
+        report_outside: Callable[[str], object] = str,
     ) -> None:
         self.recording, self.injector = recording, injector
         self.evicts = False
         """Whether a failed sync also drops from the cache the data that it strands."""
         self._report_gap, self._sites = report_gap, sites
+        self._report_outside = cache(report_outside)
         self.table = Table()
         self.names = Names(recording.live, root, self.table.node)
         self.inside = set(self.names.inodes.values())
@@ -75,17 +74,18 @@ class Process:
     def site(self) -> str:
         return site_of(sys._getframe()) if self._sites else ""
 
-    def admit(self, kind: CallKind, path: str, site: str, *details: int) -> int:
-        """Let the injector, which there must be, decide on a call under the root."""
-        assert self.injector is not None
-        return self.injector(Call(kind, self.relative(path), site, *details))
-
-    def begin(self, kind: CallKind, *places: Place) -> str:
+    def begin(self, kind: CallKind, *places: Place, name: str = "") -> str:
         """Start a call on names, which may meet an error, and return its site."""
         site = self.site()
         if self.injector and any(self.names.is_inside(place.path) for place in places):
-            self.admit(kind, places[-1].path, site)
+            path = self.relative(places[-1].path)
+            if outcome := self.injector(Request(name or kind, path, site, Call(kind))):
+                raise error(outcome.error)
         return site
+
+    def note_change(self, path: str) -> None:
+        if not self.names.is_inside(path):
+            self._report_outside(path)
 
     def relative(self, path: str) -> str:
         return "." if path == self.names.root else path.removeprefix(self.names.root + "/")

@@ -11,16 +11,12 @@ notes, lines             the source line of each call
 import sys
 from contextlib import suppress
 
-from faultfs.errors import InconclusiveError
 from faultfs.processes.scratch import remove
 from faultfs.recorders import Job, Recorded
+from faultfs.recorders import Unavailable as Unavailable
 from faultfs.snapshot import write_tree
 from faultfs.trace.operations import Ack
 from faultfs.trace.tree import ROOT
-
-
-class Unavailable(InconclusiveError):
-    """strace cannot record on this machine. The workload has not run."""
 
 
 def record(job: Job) -> Recorded:

@@ -2,28 +2,25 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from faultfs.recorders import ErrorFault, Injection
+from faultfs import faults
+from faultfs.recorders.injections import Target
 from faultfs.recorders.strace.interpreter import Interpreter
+from faultfs.recorders.strace.lines import Sites
 from faultfs.recorders.strace.names import is_temporary, open_flags
 from faultfs.recorders.strace.parser import Call
 from faultfs.recorders.strace.syscalls import (
-    CHANGES,
     COPIES,
-    FILE_SYNCS,
-    NEED_SPACE,
+    KINDS,
     OPENS,
     PATHS,
     READS,
     WRITES,
     destination_index,
 )
-from faultfs.recorders.strace.tasks import Open, Task
-from faultfs.trace.tree import BLOCK, Tree
-
-ELIGIBLE = OPENS | READS | CHANGES | FILE_SYNCS
+from faultfs.recorders.strace.tasks import Open, Program, Task
+from faultfs.trace.tree import OUTSIDE, File, Tree
 
 
 class Access(NamedTuple):
@@ -31,6 +28,7 @@ class Access(NamedTuple):
 
     path: str
     """Relative to the root."""
+    inode: int = OUTSIDE
     opened: Open | None = None
     creates: bool = False
     writes: bool = False
@@ -48,13 +46,12 @@ class Selector(NamedTuple):
     folder: str
     """The deepest directory above `path` that setup made: empty, or with a final slash."""
     nth_in_folder: int
-    length: int
 
 
 def access(interpreter: Interpreter, call: Call, task: Task) -> Access | None:
     """What a call that is about to run uses under the root, if anything."""
     paths = interpreter.paths
-    if call.name not in ELIGIBLE:
+    if call.name not in KINDS:
         return None
     if call.name in PATHS:
         flags = open_flags(call) if call.name in OPENS else 0
@@ -63,7 +60,7 @@ def access(interpreter: Interpreter, call: Call, task: Task) -> Access | None:
             place = paths.argument(call, task, which, follow and not flags & os.O_NOFOLLOW)
             if paths.inside(place.path) and not interpreter.names.is_special(place):
                 creates = is_temporary(flags) or bool(flags & os.O_CREAT and place.inode is None)
-                return Access(paths.shown(place.path), creates=creates)
+                return Access(paths.shown(place.path), place.inode or OUTSIDE, creates=creates)
         return None
     if call.name in READS:
         uses = [(task.open(call.number(0)), False)]
@@ -73,18 +70,37 @@ def access(interpreter: Interpreter, call: Call, task: Task) -> Access | None:
             uses.append((interpreter.files.opened(call, task, COPIES[call.name][0]), False))
     for opened, changes in uses:
         if opened and opened.inode is not None and paths.inside(opened.path):
-            return Access(paths.shown(opened.path), opened, writes=changes and call.name in WRITES)
+            writes = changes and call.name in WRITES
+            return Access(paths.shown(opened.path), opened.inode, opened, writes=writes)
     return None
 
 
-class Planner:
-    """Lists an injection for each eligible call of a run that has none."""
+def described(interpreter: Interpreter, call: Call, used: Access, length: int) -> faults.Call:
+    """A call that the trace does not hold yet, as the table of faults sees it."""
+    kind, file = KINDS[call.name], interpreter.journal.recording.live.nodes[used.inode]
+    if used.creates:
+        return faults.Call("create")
+    if kind == "write" and not used.writes:  # a copy to somewhere outside
+        return faults.Call("read")
+    if not isinstance(file, File):
+        return faults.Call(kind)
+    if kind == "write" and used.opened:
+        offset = interpreter.files.write_offset(call, used.opened)
+        return faults.Call(kind, offset, length, file.size)
+    if kind == "truncate":
+        return faults.Call.resizing(kind, file.size, call.number(1))
+    if kind == "allocate" and call.number(1) == 0:
+        return faults.Call.resizing(kind, file.size, call.number(2) + call.number(3))
+    return faults.Call(kind)
 
-    def __init__(self, interpreter: Interpreter, base: Tree, faults: frozenset[ErrorFault]) -> None:
-        self.injections: list[Injection] = []
+
+class Planner:
+    """Lists the calls that an error could have hit, in a run that has none."""
+
+    def __init__(self, interpreter: Interpreter, base: Tree) -> None:
         self._interpreter = interpreter
         self._base = base
-        self._faults = faults
+        self._targets: list[tuple[Target, int, Program]] = []
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def watch(self, call: Call, task: Task) -> None:
@@ -93,33 +109,20 @@ class Planner:
         name, counts = call.name, self._counts
         folders = ["", *(used.path[: i + 1] for i, char in enumerate(used.path) if char == "/")]
         counts.update((name, key) for key in (used.path, *folders))
-        folder = [each for each in folders if self._base.lookup(each) is not None][-1]
         length = call.result if used.writes and call.succeeded else 0
+        if not (call.succeeded or name in OPENS or name in READS) or (used.writes and not length):
+            return
+        folder = [each for each in folders if self._base.lookup(each) is not None][-1]
         nth = counts[name, used.path]
-        selector = Selector(name, used.path, nth, folder, counts[name, folder], length)
-        self.injections += [
-            Injection(fault, f"{name} {nth} of {used.path}", tuple(selector), variant)
-            for fault, variant in _faults(call, used, length)
-            if fault in self._faults
-        ]
+        selector = Selector(name, used.path, nth, folder, counts[name, folder])
+        made = described(self._interpreter, call, used, length)
+        target = Target(made, name, used.path, nth, selector, call.tid)
+        if not call.succeeded:  # it would have created nothing
+            target.call = faults.Call(KINDS[name])
+        target.direct = bool(used.writes and used.opened and used.opened.flags & os.O_DIRECT)
+        self._targets.append((target, call.time_us, task.program))
 
-
-def _faults(
-    call: Call, used: Access, length: int
-) -> Iterator[tuple[ErrorFault, Literal["", "short", "evict"]]]:
-    if call.name in FILE_SYNCS:
-        if call.succeeded:
-            yield "fsync", ""
-            yield "fsync", "evict"
-        return
-    has_effects = call.succeeded and (length > 0 or not used.writes)
-    if has_effects or call.name in OPENS or call.name in READS:
-        yield "eio", ""
-    only_reads = call.name in COPIES and not used.writes
-    if has_effects and (used.creates or call.name in NEED_SPACE) and not only_reads:
-        yield "enospc", ""
-    # The kernel would refuse a direct write that stops inside a block.
-    unaligned = used.opened and used.opened.flags & os.O_DIRECT and length // 2 % BLOCK
-    if length >= 2 and not unaligned:
-        yield "short", ""
-        yield "enospc", "short"
+    def targets(self, sites: Sites) -> list[Target]:
+        for target, time_us, program in self._targets:
+            target.site = sites.line(target.thread, time_us, program)
+        return [target for target, _, _ in self._targets]

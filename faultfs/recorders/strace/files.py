@@ -5,7 +5,7 @@ from typing import Literal
 
 from faultfs.recorders.strace.acks import Terminal
 from faultfs.recorders.strace.journal import MAX_WRITE_BYTES, Journal, Unfollowable, too_large
-from faultfs.recorders.strace.names import Names
+from faultfs.recorders.strace.names import Names, is_temporary
 from faultfs.recorders.strace.parser import Call, descriptor
 from faultfs.recorders.strace.paths import Paths
 from faultfs.recorders.strace.syscalls import COPIES, destination_index
@@ -61,6 +61,8 @@ class Files:
 
     def changed(self, opened: Open) -> int | None:
         """The inode that a call has changed through `opened`, if the trace holds it."""
+        if opened.path.startswith("/") and not is_temporary(opened.flags):
+            self._names.note_change(opened.path)
         if opened.inode is None and not opened.special:
             if self._paths.inside(opened.path):
                 self._journal.gap(

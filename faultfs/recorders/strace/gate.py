@@ -49,19 +49,19 @@ class Gate:
 
     def _answer(self, held: seccomp.Held) -> bool:
         injector = self._injector
-        if self._turn and injector and self._turn is injector.shortening:
+        if self._turn and injector and self._turn is injector.shortener.limited:
             return False
         found = self._under_root(held)
         if found and self._turn:
             return False
         if injector:
-            injector.lift_limit(held.tid)
-        error = injector.error_for(*found) if injector and found else 0
-        if seccomp.answer(self.listener, held, error) and found:
+            injector.shortener.lift_limit(held.tid)
+        reply = injector.reply(held, *found) if injector and found else seccomp.Reply()
+        if seccomp.answer(self.listener, held, *reply) and found:
             call, _, used = found
             if injector:
-                injector.answered(call, used, error)
-            if error or call.name not in FILE_SYNCS:  # a sync may overlap others, as it would
+                injector.answered(call, used)
+            if reply.error or call.name not in FILE_SYNCS:  # a sync may overlap others, as it would
                 self._turn, self._since = call, time.monotonic()
         return True
 

@@ -58,18 +58,19 @@ class Sites:
 
     def of(self, call: Call, program: Program) -> str:
         """The call's own line or frame, or else its program and the line that started that."""
-        if site := self._line(call, program) or _native(call.frames):
+        if site := self.line(call.tid, call.time_us, program) or _native(call.frames):
             return site
         name = program.name
         while program.parent and not site:
             call, program = program.parent
-            site = self._line(call, program)
+            site = self.line(call.tid, call.time_us, program)
         return f"{site} ({name})" if site and name and name != program.name else site or name
 
-    def _line(self, call: Call, program: Program) -> str:
-        index = bisect_right(self._times.get(call.tid, ()), call.time_us)
-        time_us, site = self._notes[call.tid][index - 1] if index else (0, "")
-        return site if time_us >= program.since_us else ""
+    def line(self, tid: int, time_us: int, program: Program) -> str:
+        """The line of Python at which a task was, if its present program has noted one."""
+        index = bisect_right(self._times.get(tid, ()), time_us)
+        since_us, site = self._notes[tid][index - 1] if index else (0, "")
+        return site if since_us >= program.since_us else ""
 
 
 def _native(frames: tuple[str, ...]) -> str:

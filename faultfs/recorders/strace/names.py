@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 from typing import Literal
 
-from faultfs.recorders.outside import adopt
+from faultfs.recorders.outside import adopt, is_system_path
 from faultfs.recorders.strace.journal import Journal, Unfollowable
 from faultfs.recorders.strace.parser import Call, descriptor
 from faultfs.recorders.strace.paths import Paths, Place
@@ -50,6 +50,13 @@ class Names:
         """Whether such a file has left its place outside."""
         self.crossings: set[str] = set()
         """The directories outside that a name has moved to or from."""
+        self.created: set[str] = set()
+        """The paths outside that the workload created, or opened with O_CREAT."""
+        self.changed: set[str] = set()
+        """The paths outside that it wrote, linked, renamed or removed."""
+
+    def note_change(self, *paths: str) -> None:
+        self.changed.update(path for path in paths if not self._paths.inside(path))
 
     def is_special(self, place: Place) -> bool:
         return place[:2] in self._specials
@@ -75,6 +82,8 @@ class Names:
         task.descriptors[number] = opened, bool(flags & os.O_CLOEXEC)
 
     def _create_or_truncate(self, call: Call, task: Task, place: Place, opened: Open) -> None:
+        if opened.flags & os.O_TRUNC:
+            self.note_change(place.path)
         if place.inode is not None:
             if opened.flags & os.O_TRUNC:
                 self._journal.emit(Truncate(place.inode, 0))
@@ -84,8 +93,7 @@ class Names:
             self.touched.add(place.path)
 
     def _may_hold_files(self, place: Place) -> bool:
-        system = place.path.startswith(("/dev/", "/proc/", "/sys/"))
-        return not system or place.directory != OUTSIDE or place.path.startswith("/dev/shm/")
+        return place.directory != OUTSIDE or not is_system_path(place.path)
 
     def _create(
         self, place: Place, kind: Literal["file", "directory", "symlink"], mode: int, to: str = ""
@@ -96,6 +104,8 @@ class Names:
         )
         self._journal.note_last()
         self._paths.moved(inode, place)
+        if not self._paths.inside(place.path):
+            self.created.add(place.path)
         return inode
 
     def _check_parent(self, place: Place) -> None:
@@ -133,6 +143,7 @@ class Names:
         place = self._paths.argument(call, task)
         if place.inode is None and self._paths.inside(place.path) and not self.is_special(place):
             raise Unfollowable(f"{self._paths.shown(place.path)} is unknown")
+        self.note_change(place.path)
         self._remove(place)
 
     def _remove(self, place: Place) -> None:
@@ -145,6 +156,7 @@ class Names:
         follow = call.name == "linkat" and bool(call.number(4) & _AT_SYMLINK_FOLLOW)
         old, new = self._paths.argument(call, task, 0, follow), self._paths.argument(call, task, 1)
         self._check_parent(new)
+        self.note_change(new.path)
         if self.is_special(old):
             self._specials.add(new[:2])
         elif (inode := self._subject(old, new)) is not None:
@@ -155,6 +167,7 @@ class Names:
         exchange = call.name == "renameat2" and bool(call.number(4) & _RENAME_EXCHANGE)
         self._check_parent(old)
         self._check_parent(new)
+        self.note_change(old.path, new.path)
         if self.is_special(old) and not exchange:
             self._specials.remove(old[:2])
             self._remove(new)

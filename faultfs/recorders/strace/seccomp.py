@@ -26,6 +26,13 @@ class Held(NamedTuple):
     args: tuple[int, ...]
 
 
+class Reply(NamedTuple):
+    """How a held call ends. With neither an error nor a result, the kernel runs it."""
+
+    error: int = 0
+    result: int | None = None
+
+
 @cache
 def library() -> ctypes.CDLL:
     """Raises `OSError` if it is not installed."""
@@ -73,9 +80,10 @@ def receive(listener: int) -> Held | None:
     return Held(identity, tid, call, tuple(args))
 
 
-def answer(listener: int, held: Held, error: int = 0) -> bool:
-    """Let a call go on, or fail it. Say whether it was still waiting."""
-    reply = struct.pack("QqiI", held.id, 0, -error, 0 if error else _CONTINUE)
+def answer(listener: int, held: Held, error: int = 0, result: int | None = None) -> bool:
+    """Let a call go on, or end it. Say whether it was still waiting."""
+    runs = not error and result is None
+    reply = struct.pack("QqiI", held.id, result or 0, -error, _CONTINUE * runs)
     try:
         fcntl.ioctl(listener, _SEND, bytearray(reply))
     except FileNotFoundError:

@@ -7,7 +7,6 @@ workload, and what the caller has imported is neither loaded again nor traced.
 import ctypes
 import os
 import select
-import signal
 import socket
 import time
 from contextlib import ExitStack, closing
@@ -15,20 +14,23 @@ from dataclasses import dataclass
 
 from faultfs import processes
 from faultfs.errors import InconclusiveError
-from faultfs.recorders import Injection, Job
-from faultfs.recorders.strace import Unavailable, seccomp
+from faultfs.recorders import Job, Unavailable
+from faultfs.recorders.injections import Injections
+from faultfs.recorders.strace import seccomp
 from faultfs.recorders.strace.acks import acknowledge
-from faultfs.recorders.strace.faults import ELIGIBLE, Planner
+from faultfs.recorders.strace.faults import Planner
 from faultfs.recorders.strace.gate import Gate
 from faultfs.recorders.strace.injector import Injector
 from faultfs.recorders.strace.interpreter import Interpreter
 from faultfs.recorders.strace.lines import Lines, Sites
+from faultfs.recorders.strace.shortening import LIMIT_CALLS
+from faultfs.recorders.strace.syscalls import KINDS
 from faultfs.recorders.strace.tracer import CHUNK_BYTES, Tracer
 
 _PR_SET_DUMPABLE, _PR_SET_PTRACER = 4, 0x59616D61
 _GATHER_SECONDS = 0.001
 _GATE_POLL_MS = 100
-_HELD = ELIGIBLE | {"msync", "sync", "syncfs"}  # no fault hits these, but a pause comes before them
+_HELD = {*KINDS, *LIMIT_CALLS, "msync", "sync", "syncfs"}  # a pause comes before the syncs too
 
 
 class NoGate(InconclusiveError):
@@ -44,14 +46,15 @@ class Session:
     interpreter: Interpreter
     ended: processes.Ended
     sites: Sites
-    injections: list[Injection]
-    injected: bool
+    injections: Injections
+    injected_at: int | None
     took_turns: bool
+    started_ns: int
 
 
 def run(job: Job, stacks: bool, take_turns: bool = False, by_folder: bool = False) -> Session:
     gated = take_turns or job.injection is not None or job.pause is not None
-    root = job.root.resolve()
+    root, started_ns = job.root.resolve(), time.time_ns()
     with ExitStack() as stack:
         ours, theirs = map(stack.enter_context, socket.socketpair())
         ours.setblocking(True)
@@ -76,7 +79,7 @@ def run(job: Job, stacks: bool, take_turns: bool = False, by_folder: bool = Fals
         theirs.close()
         pid = runner.start(timeout_seconds=job.timeout_seconds)
         interpreter = Interpreter(job.base, str(root), pid, _umask(ours, runner), runner.terminal)
-        planner = Planner(interpreter, job.base, job.plan)
+        planner = Planner(interpreter, job.base)
         interpreter.watcher = planner.watch if job.plan else None
         tracer = Tracer(pid, interpreter.traced(), stacks)
         stack.callback(tracer.close)
@@ -92,10 +95,10 @@ def run(job: Job, stacks: bool, take_turns: bool = False, by_folder: bool = Fals
         interpreter.close()
         if complaint := tracer.complaint():
             raise InconclusiveError(f"strace stopped while it recorded: {complaint}")
-        injected = injector is not None and injector.injected
-        return Session(
-            interpreter, runner.wait(), lines.read(), planner.injections, injected, gated
-        )
+        ended, sites = runner.wait(), lines.read()
+        injections = Injections(planner.targets(sites), job.plan)
+        injected_at = injector.injected_at if injector else None
+        return Session(interpreter, ended, sites, injections, injected_at, gated, started_ns)
 
 
 def _wait_for_strace(link: socket.socket, caller: int, gated: bool) -> None:
@@ -110,8 +113,6 @@ def _wait_for_strace(link: socket.socket, caller: int, gated: bool) -> None:
         link.send(b"%o" % umask)
         os.read(link.fileno(), 2)
         if gated:
-            # A `sendfile` that is cut short raises this as well as returning its count.
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGXFSZ])
             try:
                 listener = seccomp.hold(_HELD)
             except OSError as error:

@@ -3,6 +3,8 @@
 A name that an architecture lacks is ignored there.
 """
 
+from faultfs.faults import CallKind
+
 OPENS = {"open", "openat", "openat2", "creat"}
 READS = {"read", "readv", "pread64", "preadv", "preadv2"}
 PLAIN_WRITES = {"write", "writev", "pwrite64", "pwritev", "pwritev2"}
@@ -33,15 +35,20 @@ PATHS: dict[str, tuple[tuple[int | None, int], ...]] = {
     "bind": ((None, 1),),
 }
 
-NEED_SPACE = WRITES | {
-    *("mkdir", "mkdirat", "symlink", "symlinkat", "link", "linkat", "fallocate"),
-    *("rename", "renameat", "renameat2"),
+KINDS: dict[str, CallKind] = {
+    **dict.fromkeys(OPENS, "open"),
+    **dict.fromkeys(READS, "read"),
+    **dict.fromkeys(WRITES, "write"),
+    **dict.fromkeys(FILE_SYNCS, "sync"),
+    **dict.fromkeys(("mkdir", "mkdirat", "symlink", "symlinkat", "link", "linkat"), "create"),
+    **dict.fromkeys(("rename", "renameat", "renameat2"), "rename"),
+    **dict.fromkeys(("unlink", "unlinkat", "rmdir"), "remove"),
+    **dict.fromkeys(("truncate", "truncate64", "ftruncate", "ftruncate64"), "truncate"),
+    "fallocate": "allocate",
 }
-"""The calls, besides an open that creates, that a full disk can fail."""
+"""The calls that an error can hit."""
 
-CHANGES = NEED_SPACE | {
-    *("unlink", "unlinkat", "rmdir", "truncate", "truncate64", "ftruncate", "ftruncate64")
-}
+CHANGES = KINDS.keys() - OPENS - READS - FILE_SYNCS
 """The calls, besides an open that creates or truncates, that emit effects."""
 
 UNDECODED = READS

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable
 
-from faultfs.recorders.strace import Unavailable
+from faultfs.recorders import Unavailable
 from faultfs.recorders.strace.journal import MAX_WRITE_BYTES
 from faultfs.recorders.strace.syscalls import UNDECODED
 

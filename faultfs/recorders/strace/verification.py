@@ -1,13 +1,19 @@
 """Makes a session's result, once its trace has been held to the real directory."""
 
 import contextlib
+import os
 import stat
 from pathlib import Path
 
 from msgspec import structs
 
 from faultfs.recorders import Recorded
-from faultfs.recorders.outside import without_outsiders
+from faultfs.recorders.outside import (
+    changed_since,
+    cut_without_outsiders,
+    data_outside,
+    without_outsiders,
+)
 from faultfs.recorders.strace.interpreter import MALFORMED, Interpreter
 from faultfs.recorders.strace.session import Session
 from faultfs.snapshot import differences, read_tree
@@ -22,7 +28,8 @@ def conclude(session: Session) -> Recorded:
     ops = journal.recording.ops
     for index, origin in journal.origins.items():
         structs.force_setattr(ops[index], "site", session.sites.of(*origin))
-    trace = without_outsiders(journal.recording.trace())
+    whole = journal.recording.trace()
+    trace = without_outsiders(whole)
     ended = session.ended
     if ended.printed.count(b"\n") > interpreter.terminal.line_count and not interpreter.cut_short:
         journal.lose_track("A line reached the terminal through no write that was traced.")
@@ -34,9 +41,22 @@ def conclude(session: Session) -> Recorded:
         ended.timed_out,
         gaps[:_MAX_GAPS],
         session.injections,
-        session.injected,
+        session.injected_at is not None,
         list(journal.ack_gaps)[:_MAX_GAPS],
+        injected_at=cut_without_outsiders(whole, session.injected_at or 0),
+        changed_outside=_changed_outside(session),
     )
+
+
+def _changed_outside(session: Session) -> list[str]:
+    names = session.interpreter.names
+    # An open with O_CREAT looks the same whether or not its file was there already.
+    created = (
+        path
+        for path in names.created
+        if changed_since(path, session.started_ns) or not os.path.lexists(path)
+    )
+    return data_outside([*names.changed, *created], Path(session.interpreter.paths.root))
 
 
 def _compare(interpreter: Interpreter, root: Path) -> list[str]:

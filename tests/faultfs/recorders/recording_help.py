@@ -1,10 +1,10 @@
 """Records a workload with any recorder, and puts traces into words that tests can compare."""
 
 from dataclasses import replace
-from importlib import import_module
 
 from msgspec import structs
 
+from faultfs import recorders
 from faultfs.processes.scratch import scratch, temporary_of
 from faultfs.recorders import Job
 from faultfs.snapshot import write_tree
@@ -26,7 +26,7 @@ def record(recorder, workload, files=None, **options):
         write_tree(base, folder / "root")
         temporary_of(folder / "root").mkdir()
         job = replace(Job(workload, folder / "root", base, timeout_seconds=120), **options)
-        return import_module(f"faultfs.recorders.{recorder}").record(job)
+        return recorders.record(job, recorder)
 
 
 def files_after(trace):

@@ -12,13 +12,17 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import pytest
 
 from faultfs.explore import PowerLoss
+from faultfs.faults import ERRORS, Variant
 from faultfs.models import MODELS
-from faultfs.recorders import Recorded
+from faultfs.recorders import Recorded, Unavailable
 from faultfs.recorders.simdisk import DiskFault, SimDisk
 from faultfs.trace.operations import Ack
 from swiftstore import RealDisk
@@ -65,7 +69,8 @@ def on_disk(request):
         if not fault:
             return trace_of(request.param, workload, files)
         planned = record(request.param, workload, files, plan=frozenset([fault])).injections
-        last = [injection for injection in planned if not injection.variant][-1]
+        variant = Variant(2 if fault == "short" else 0)
+        last = [injection for injection in planned if injection.variant == variant][-1]
         return trace_of(request.param, workload, files, injection=last)
 
     return simulated if request.param == "simdisk" else real
@@ -343,18 +348,102 @@ def acks(result: Recorded):
     return " ".join(result.trace.acked(len(result.trace.ops)))
 
 
-def test_full_disk_stays_full_for_writes(recorder):
+def test_full_disk_stays_full_for_writes_or_space_comes_back(recorder):
     def workload(root, ack):
         fd = os.open(root / "f", os.O_WRONLY)
-        attempt(ack, (root / "d").mkdir, lambda: os.write(fd, b"abcd"), lambda: os.write(fd, b"e"))
+        attempt(ack, (root / "d").mkdir, *(partial(os.write, fd, d) for d in (b"ab", b"c", b"d")))
+
+    results = with_each(recorder, "enospc", workload, {"f": b""})
+    assert {
+        (each.variant.persistent, acks(result), files_after(result.trace)["f"], result.injected_at)
+        for each, result in results.items()
+    } == {
+        (True, "ENOSPC ENOSPC ENOSPC ENOSPC", b"", 0),
+        (True, "ok ENOSPC ENOSPC ENOSPC", b"", 2),
+        (True, "ok ok ENOSPC ENOSPC", b"a", 2),
+        (True, "ok ok ENOSPC ENOSPC", b"ab", 4),
+        (True, "ok ok ok ENOSPC", b"abc", 6),
+        (False, "ENOSPC ok ok ok", b"abcd", 0),
+        (False, "ok ENOSPC ok ok", b"cd", 2),
+        (False, "ok ok ENOSPC ok", b"ad", 2),
+        (False, "ok ok ENOSPC ok", b"abd", 4),
+        (False, "ok ok ok ENOSPC", b"abc", 6),
+    }
+
+
+def test_short_write_stops_at_each_count(recorder):
+    def workload(root, ack):
+        (root.parent / "outside").write_text("is not counted in the cut")
+        ack(os.pwrite(os.open(root / "f", os.O_WRONLY), b"x" * 10_000, 96))
+
+    results = with_each(recorder, "short", workload, {"f": b""}).values()
+    assert [(told(result.trace), result.injected_at) for result in results] == [
+        ([("write", "f", 96, b"x" * count), ("ack", count)], 0) for count in (4000, 5000, 1, 9999)
+    ]
+
+
+@linux
+def test_failed_fallocate_can_leave_a_part(recorder):
+    def workload(root, ack):
+        fd = os.open(root / "f", os.O_WRONLY)
+        attempt(ack, lambda: os.posix_fallocate(fd, 0, 20_000))
+        ack(str(os.fstat(fd).st_size))
 
     results = with_each(recorder, "enospc", workload, {"f": b""}).values()
-    assert sorted((acks(result), files_after(result.trace)["f"]) for result in results) == [
-        ("ENOSPC ENOSPC ENOSPC", b""),
-        ("ok ENOSPC ENOSPC", b""),
-        ("ok ok ENOSPC", b"ab"),
-        ("ok ok ENOSPC", b"abcd"),
-    ]
+    assert {(acks(result), len(files_after(result.trace)["f"])) for result in results} == {
+        (f"ENOSPC {size}", size) for size in (0, 4096, 10_000)
+    }
+
+
+def test_at_capacity_files_grow_only_into_freed_space(recorder):
+    def workload(root, ack):
+        fd = os.open(root / "f", os.O_WRONLY)
+        grow = partial(os.pwrite, fd, b"g" * 9000, 4096)
+        attempt(ack, lambda: os.pwrite(fd, b"new", 0), grow, lambda: os.pwrite(fd, b"over", 0))
+        attempt(ack, lambda: os.ftruncate(fd, 5000), (root / "spare").unlink, grow)
+
+    result, _ = with_each(recorder, "capacity", workload, {"f": b"old", "spare": b"s"}).values()
+    assert acks(result) == "ok ENOSPC ok ENOSPC ok ok"
+    assert files_after(result.trace) == {"f": b"over".ljust(4096, b"\0") + b"g" * 4096}
+
+
+def test_calls_that_are_made_alike_share_a_place(recorder):
+    def workload(root, ack):
+        for number in range(6):
+            (root / f"log{number}").write_text("entry")
+        (root / "index").write_text("entry")
+
+    injections = record(recorder, workload, plan=frozenset(ERRORS)).injections
+    assert [injections[index] for index in range(len(injections))] == list(injections)
+    places = {each.file: each.place for each in injections if each.fault == "short"}
+    assert len({places[f"log{number}"] for number in range(1, 6)}) == 1
+    assert len({places["log0"], places["log1"], places["index"]}) == 3
+
+
+def test_changes_outside_the_root_are_listed(recorder, tmp_path):
+    for name in ("appended", "removed", "moved", "read", "opened"):
+        (tmp_path / name).write_text("old")
+    time.sleep(0.03)  # the clock of files must move on
+
+    def workload(root, ack):
+        with open(tmp_path / "appended", "a") as file, open(tmp_path / "opened", "a"):
+            file.write((tmp_path / "read").read_text())
+        (tmp_path / "created").touch()
+        (tmp_path / "removed").unlink()
+        (tmp_path / "moved").rename(tmp_path / "arrived")
+        (tmp_path / "__pycache__").mkdir()
+        for path in (root / "f", tmp_path / "__pycache__/m.pyc", os.devnull, tempfile.mktemp()):
+            Path(path).write_text("new")
+
+    names = ["appended", "arrived", "created", "moved", "removed"]
+    assert record(recorder, workload).changed_outside == [str(tmp_path / name) for name in names]
+
+
+def test_python_records_a_function_where_strace_is_missing(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert record("", lambda root, ack: ack(1)).recorder == "python"
+    with pytest.raises(Unavailable):
+        record("", "true")
 
 
 def test_io_error_hits_each_open_read_and_change_once(recorder):
@@ -377,7 +466,7 @@ def test_stranded_data_is_still_read_unless_it_is_evicted(recorder):
         ack(os.pread(fd, 9, 0).decode())
 
     results = with_each(recorder, "fsync", workload, {"f": b"old"})
-    assert {injection.variant: acks(result) for injection, result in results.items()} == {
-        "": "EIO new!",
-        "evict": "EIO old\0",
+    assert {injection.variant.evicts: acks(result) for injection, result in results.items()} == {
+        False: "EIO new!",
+        True: "EIO old\0",
     }

@@ -16,17 +16,28 @@ pytestmark = pytest.mark.needs("strace")
 
 @pytest.fixture
 def sweep(recorder):
-    """Every run of one fault, by the call that it hit and the variant."""
+    """A run for each call that one fault can hit, in the variants that are `wanted`."""
 
-    def run(workload, fault, files=None):
+    def run(workload, fault, files=None, wanted=lambda variant: True):
         runs = {}
         for injection in recorder(workload, files, plan=frozenset([fault])).injections:
-            recorded = recorder(workload, files, injection=injection, may_fail=True)
-            assert recorded.injected, injection
-            runs[f"{injection.call} {injection.variant}".strip()] = recorded
+            if wanted(variant := injection.variant):
+                recorded = recorder(workload, files, injection=injection, may_fail=True)
+                assert recorded.injected, injection
+                runs[
+                    injection.call + " short" * bool(variant.stored_bytes) + "!" * variant.evicts
+                ] = recorded
         return runs
 
     return run
+
+
+def two_bytes(variant):
+    return variant.stored_bytes == 2
+
+
+def stays_full(variant):
+    return variant.persistent and variant.stored_bytes < 2
 
 
 def outcome(function, *args):
@@ -36,23 +47,23 @@ def outcome(function, *args):
         return errno.errorcode[error.errno]
 
 
-def test_short_write_stores_half_once(sweep):
+def test_short_write_happens_once(sweep):
     def workload(root, ack):
         fd = os.open("f", os.O_WRONLY)
         ack([os.write(fd, b"abcde"), os.write(fd, b"f"), os.writev(fd, [b"g", b"hij"])])
 
-    runs = sweep(workload, "short", {"f": b"0123456789AB"})
+    runs = sweep(workload, "short", {"f": b"0123456789AB"}, two_bytes)
     assert {call: (acked(run), live(run).files()["f"]) for call, run in runs.items()} == {
-        "write 1 of f": ([[2, 1, 4]], b"abfghij789AB"),
-        "writev 1 of f": ([[5, 1, 2]], b"abcdefgh89AB"),
+        "write 1 of f short": ([[2, 1, 4]], b"abfghij789AB"),
+        "writev 1 of f short": ([[5, 1, 2]], b"abcdefgh89AB"),
     }
 
 
 def test_short_copy_is_finished_by_a_careful_program(sweep):
-    runs = sweep(lambda root, ack: shutil.copyfile("f", "g"), "short", {"f": b"abcdef"})
+    runs = sweep(lambda root, ack: shutil.copyfile("f", "g"), "short", {"f": b"abcd"}, two_bytes)
     (run,) = runs.values()
     assert kinds(run) == ["Create", "Write", "Write"]
-    assert live(run).files()["g"] == b"abcdef"
+    assert live(run).files()["g"] == b"abcd"
 
 
 def test_full_disk_fails_later_writes_in_all_threads_but_only_under_the_root(sweep, outside):
@@ -66,12 +77,12 @@ def test_full_disk_fails_later_writes_in_all_threads_but_only_under_the_root(swe
         os.ftruncate(fd, 20)
         (outside / "log").write_bytes(bytes(100))
 
-    runs = sweep(workload, "enospc", {"f": b""})
+    runs = sweep(workload, "enospc", {"f": b""}, stays_full)
     assert not any(run.failure for run in runs.values())
     assert [acked(run) for run in runs.values()] == [
         ["ENOSPC", "ENOSPC", "ENOSPC"],
         [None, "ENOSPC", "ENOSPC"],
-        [None, 2, "ENOSPC"],
+        [None, 1, "ENOSPC"],
         [None, 4, "ENOSPC"],
     ]
 
@@ -94,7 +105,9 @@ def test_eio_fails_one_open_read_or_change(sweep):
 
 def test_child_processes_are_hit_and_their_lines_are_never_lost(sweep):
     script = "for f in a b; do /bin/echo x > $f && echo $f || echo failed; done"
-    assert {call: acked(run) for call, run in sweep(script, "enospc").items()} == {
+    assert {
+        call: acked(run) for call, run in sweep(script, "enospc", None, stays_full).items()
+    } == {
         "openat 1 of a": ["failed", "failed"],
         "write 1 of a": ["failed", "failed"],
         "write 1 of a short": ["failed", "failed"],
