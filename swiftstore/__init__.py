@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from swiftstore.api.handles import Queue as Queue
     from swiftstore.api.handles import Transaction as Transaction
+    from swiftstore.api.runtime import Clock as Clock
+    from swiftstore.api.runtime import Lock as Lock
+    from swiftstore.api.runtime import RealRuntime as RealRuntime
+    from swiftstore.api.runtime import Runtime as Runtime
     from swiftstore.api.store import Store as Store
     from swiftstore.api.store import open as open
     from swiftstore.disk.protocols import BlockDevice as BlockDevice
@@ -65,6 +69,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api.handles": ("Queue", "Transaction"),
+    "api.runtime": ("Clock", "Lock", "RealRuntime", "Runtime"),
     "api.store": ("Store", "open"),
     "disk.protocols": ("BlockDevice", "Disk"),
     "disk.real": ("RealDisk",),

@@ -1,7 +1,6 @@
 """Keeping an open store in the process that opened it."""
 
 import os
-from _thread import allocate_lock
 from contextlib import AbstractContextManager
 from typing import NoReturn
 from weakref import WeakSet
@@ -24,9 +23,9 @@ class _Refusal:
 class ProcessBound:
     """Has a lock that a forked child cannot take, so that the parent pays nothing for the check."""
 
-    def __init__(self) -> None:
+    def __init__(self, lock: AbstractContextManager[object]) -> None:
         self.is_forked = False
-        self._lock: AbstractContextManager[object] = allocate_lock()
+        self._lock = lock
         _bound.add(self)
 
     def __reduce__(self) -> NoReturn:

@@ -1,7 +1,6 @@
 """What an open store hands out: queues and transactions."""
 
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 from weakref import ref
 
@@ -26,15 +25,17 @@ class Queue:
 
     def __len__(self) -> int:
         """How many messages a get could take now."""
-        self._manager.expire()
+        self._manager.expire(self.name)
         return self._manager.call(Engine.count, self.name)
 
     def put(self, body: Body, priority: int = DEFAULT_PRIORITY, ttl: float | None = None) -> None:
         """Add a message. Priority 9 goes first; after `ttl` seconds it is dropped."""
-        engine = self._manager.engine
+        manager = self._manager
+        engine = manager.engine
         transaction = EngineTransaction(engine)
-        engine.put(transaction, self.name, body, priority, None if ttl is None else _expiry(ttl))
-        self._manager.commit(transaction)
+        expiry = None if ttl is None else _expiry(manager, ttl)
+        engine.put(transaction, self.name, body, priority, expiry)
+        manager.commit(transaction)
 
     def put_many(
         self, bodies: Iterable[Body], priority: int = DEFAULT_PRIORITY, ttl: float | None = None
@@ -42,7 +43,7 @@ class Queue:
         """Add all of these messages or none."""
         engine = self._manager.engine
         transaction = EngineTransaction(engine)
-        engine.put_many(transaction, self.name, bodies, priority, _expiry(ttl))
+        engine.put_many(transaction, self.name, bodies, priority, _expiry(self._manager, ttl))
         self._manager.commit(transaction)
 
     def get(self, timeout: float | None = 0) -> Message | None:
@@ -64,20 +65,20 @@ class Queue:
         except StoreError:
             raise
         except BaseException:
-            manager.mend_after_interrupt(transaction)
+            manager.mend(transaction)
             raise
         return messages
 
     def browse(self) -> Iterator[Message]:
         """Yield the messages in order without taking them, those held by a transaction too."""
-        self._manager.call(Engine.require_running)
+        self._manager.expire(self.name)
         return self._browse()
 
     def _browse(self) -> Iterator[Message]:
         with self._manager.one_engine() as engine:
             batches = engine.browse_batches(self.name)
             while (batch := self._manager.call(lambda _: next(batches, None))) is not None:
-                now = time.time()
+                now = self._manager.clock.time()
                 yield from (m for m in batch if m.expires_at is None or m.expires_at > now)
 
     def purge(self) -> int:
@@ -129,12 +130,12 @@ class Transaction:
     def _end(self) -> None:
         reference, self._reference = self._reference, None
         if reference:
-            self._manager.open_transactions.pop(reference, None)
+            self._manager.untrack(reference)
 
     def put(
         self, queue: str, body: Body, priority: int = DEFAULT_PRIORITY, ttl: float | None = None
     ) -> None:
-        self._require_open().put(self._work, queue, body, priority, _expiry(ttl))
+        self._require_open().put(self._work, queue, body, priority, _expiry(self._manager, ttl))
 
     def put_many(
         self,
@@ -143,7 +144,9 @@ class Transaction:
         priority: int = DEFAULT_PRIORITY,
         ttl: float | None = None,
     ) -> None:
-        self._require_open().put_many(self._work, queue, bodies, priority, _expiry(ttl))
+        self._require_open().put_many(
+            self._work, queue, bodies, priority, _expiry(self._manager, ttl)
+        )
 
     def get(self, queue: str, timeout: float | None = 0) -> Message | None:
         messages = self.get_many(queue, 1, timeout)
@@ -155,22 +158,21 @@ class Transaction:
 
     def commit(self) -> None:
         """Return once the commit is acknowledged. On a full disk, roll back and raise."""
-        self._require_open()
-        try:
-            self._manager.commit(self._work)
-        except StoreError:
-            raise
-        except BaseException:
-            self._manager.mend_after_interrupt(self._work)
-            raise
-        finally:
-            self._end()
+        self._finish(self._manager.commit)
 
     def rollback(self) -> None:
         """Drop the puts, and return the messages taken to their places with a raised count."""
+        self._finish(self._manager.rollback)
+
+    def _finish(self, method: Callable[[EngineTransaction], None]) -> None:
         self._require_open()
         try:
-            self._manager.submit(Engine.rollback, self._work)
+            method(self._work)
+        except StoreError:
+            raise
+        except BaseException:
+            self._manager.mend(self._work)
+            raise
         finally:
             self._end()
 
@@ -179,12 +181,12 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _expiry(ttl: float | None) -> float | None:
+def _expiry(manager: LogManager, ttl: float | None) -> float | None:
     if ttl is None:
         return None
     if not (_is_number(ttl) and ttl > 0):
         raise ArgumentError(f"ttl is a number of seconds above 0, or None, not {ttl!r:.60}.")
-    return time.time() + min(ttl, _FOREVER_SECONDS)
+    return manager.clock.time() + min(ttl, _FOREVER_SECONDS)
 
 
 def _seconds(timeout: float | None) -> float:

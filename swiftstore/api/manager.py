@@ -1,21 +1,15 @@
-"""The log manager: one engine shared by many threads.
+"""The log manager: commits from many threads, their groups, and the gets that wait for them."""
 
-It has no thread of its own. A committer that finds no interval running leads one, for itself and
-for all who are waiting; the lock is free during the sync, so the next group gathers meanwhile.
-"""
-
-import sys
-import time
 import warnings
-from _thread import LockType, get_ident
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Concatenate, ParamSpec, TypeVar
-from weakref import WeakKeyDictionary, ref
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+from typing import TypeVar
+from weakref import ref
 
-from swiftstore.api.forks import ProcessBound
-from swiftstore.api.waiting import Consumers, closed_gate
+from swiftstore.api.runtime import Lock, Runtime
+from swiftstore.api.shared import SharedEngine, undone
 from swiftstore.disk.protocols import Disk
 from swiftstore.engine.core import Engine
 from swiftstore.engine.transaction import EngineTransaction, Ticket
@@ -23,195 +17,199 @@ from swiftstore.errors import DiskFullError, StoreError, TransactionError
 from swiftstore.formats.message import Message
 from swiftstore.settings import Settings
 
-_P = ParamSpec("_P")
 _T = TypeVar("_T")
+Action = Callable[[Engine, _T, float], Ticket | None]
+"""An engine method that commits. It is given its subject and the time."""
+
 _SWEEP_SECONDS = 1.0
-_CLOSE_ASIDE_SECONDS = 1.0
 
 
-class LogManager(ProcessBound):
-    def __init__(self, disk: Disk, settings: Settings, store_id: bytes | None) -> None:
-        super().__init__()
-        self.engine = Engine(disk, settings, store_id=store_id, timer=time.perf_counter)
-        self.open_transactions: dict[ref[object], EngineTransaction] = {}
-        self._disk = disk
-        self._has_reopened = False
-        self._recovered_commits: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
-        self._dropped: list[ref[object]] = []
-        self._is_closing = False
+class LogManager(SharedEngine):
+    """It has no thread of its own: the first committer of a group leads the group's interval.
+
+    Invariants, beside those of `SharedEngine`:
+
+    6. A commit returns only once its ticket is acknowledged, whatever woke its thread.
+    7. A leader holds its group's gate from before anyone can join until the interval has ended.
+       The others wait by passing through the gate. That wakes them one after another; all at
+       once, they would fight for the interpreter.
+    8. Commits join the group of `_gathering`. Its leader ends that when it writes the log.
+    9. One leader at a time holds `_turn`. `_lock` is free during its sync, so the next group
+       gathers meanwhile.
+    10. Locks are taken in this order: a gate, `_turn`, `_lock`, the engine's sync lock.
+    """
+
+    def __init__(
+        self, disk: Disk, settings: Settings, runtime: Runtime, store_id: bytes | None
+    ) -> None:
         self._force_sync = settings.force_sync
-        self._delays = settings.force_sync and settings.group_commit_delay > 0
-        self._leader: int | None = None  # The thread that runs the interval.
-        self._committers: deque[tuple[Ticket, LockType, int]] = deque()
-        self._relay: deque[LockType] = deque()
-        # Taking a gate and opening it is one call into C, so no interrupt can come between.
-        self._relay_steps = map(LockType.release, iter(self._relay.popleft, closed_gate()))
-        self._consumers = Consumers()
-        self._next_sweep = 0.0
-
-    def __del__(self) -> None:
-        if hasattr(self, "_next_sweep") and not (self.is_forked or self.engine.closed):
-            self.engine.abandon()
-            warnings.warn("A store was never closed.", ResourceWarning, stacklevel=1)
-
-    def call(
-        self, action: Callable[Concatenate[Engine, _P], _T], *args: _P.args, **keywords: _P.kwargs
-    ) -> _T:
-        """Run something on the engine that leaves no commit of its own waiting."""
-        try:
-            with self._lock:
-                try:
-                    return action(self._current_engine(None), *args, **keywords)
-                finally:
-                    self._wake()
-        except StoreError:
-            raise
-        except BaseException:
-            self.mend_after_interrupt(None)
-            raise
+        self._delays = settings.mode == "group-commit"
+        self._gathering: Lock | None = None
+        self._turn = runtime.new_lock()
+        self._next_sweep = -inf
+        # The garbage collector appends to this in any thread, which a deque allows.
+        self._forgotten: deque[ref[object]] = deque()
+        super().__init__(disk, settings, runtime, store_id)
 
     # Committing
 
     def commit(self, transaction: EngineTransaction) -> None:
-        if time.monotonic() >= self._next_sweep:
-            self.expire()
         try:
             self.submit(Engine.commit, transaction)
         except DiskFullError:
-            self.submit(Engine.rollback, transaction)
+            self.rollback(transaction)
             raise
 
-    def expire(self) -> int:
-        self._next_sweep = time.monotonic() + _SWEEP_SECONDS
-        return self.remove(_expire, time.time())
+    def rollback(self, transaction: EngineTransaction) -> None:
+        self.submit(Engine.rollback, transaction)
 
-    def track(self, owner: object, transaction: EngineTransaction) -> ref[object]:
-        """Have `close` roll the transaction back, or a get or sweep once its owner is garbage."""
-        # A callback in Python, like a `__del__`, would swallow a Ctrl-C that fell into it.
-        reference = ref(owner, self._dropped.append)
-        self.open_transactions[reference] = transaction
-        return reference
+    def expire(self, queue: str | None = None) -> int:
+        return self.remove(self._expire, queue)
 
-    def _roll_back_dropped(self) -> None:
-        with suppress(IndexError):
-            while True:
-                if transaction := self.open_transactions.pop(self._dropped.pop(), None):
-                    with suppress(TransactionError):
-                        self.submit(Engine.rollback, transaction)
-                    warnings.warn("A transaction was never ended.", ResourceWarning, stacklevel=1)
-
-    def remove(self, action: Callable[[Engine, _T, float], Ticket | None], subject: _T) -> int:
+    def remove(self, action: Action[_T], subject: _T) -> int:
         """Submit an action that removes messages, and return their number."""
-        if self._dropped:
-            self._roll_back_dropped()
+        if self._forgotten:
+            self._roll_back_forgotten()
         ticket = self.submit(action, subject)
         return ticket.message_count if ticket else 0
 
-    def submit(
-        self, action: Callable[[Engine, _T, float], Ticket | None], subject: _T
-    ) -> Ticket | None:
-        """Run an engine method that gives a ticket, and wait until that is acknowledged."""
+    def submit(self, action: Action[_T], subject: _T) -> Ticket | None:
+        """Run the action, and wait until its ticket, if it gives one, is acknowledged."""
+        caller = self._caller
         try:
-            with self._lock:
-                engine = self.engine
-                if engine.stopped or self._has_reopened:
-                    engine = self._current_engine(subject)
-                try:
-                    ticket = action(engine, subject, time.monotonic() if self._delays else 0.0)
-                    if ticket is None:
-                        return None
-                    if not self._force_sync:
-                        engine.run_interval()
-                        return ticket
-                    gate = self._enlist(ticket)
-                finally:
-                    # Making room can take a checkpoint, which acknowledges everyone.
-                    if self._consumers or self._committers:
-                        self._wake()
-            if gate:
-                gate.acquire()
-                if self._relay:
-                    self._open_next()
-            if not ticket.acknowledged:
-                self._lead(engine, ticket)
-            elif self._leader == get_ident():
-                self._resign()
-            return ticket
+            caller.is_inside = True
+            now = self.clock.monotonic()
+            commit = self._commit_in_group if self._force_sync else self._commit_unsynced
+            if now >= self._next_sweep:
+                commit(self._sweep, None, now)
+            return commit(action, subject, now)
         except StoreError:
             raise
         except BaseException:
-            self.mend_after_interrupt(subject if isinstance(subject, EngineTransaction) else None)
+            self.mend(subject if isinstance(subject, EngineTransaction) else None)
             raise
+        finally:
+            caller.is_inside = False
 
-    def _enlist(self, ticket: Ticket) -> LockType | None:
-        """Become the leader, or return the gate to wait at."""
-        if self._leader is None:
-            self._leader = get_ident()
-            return None
-        gate = closed_gate()
-        self._committers.append((ticket, gate, get_ident()))
-        return gate
+    def _sweep(self, engine: Engine, _: None, now: float) -> Ticket | None:
+        self._next_sweep = now + _SWEEP_SECONDS
+        return self._expire(engine, None, now)
 
-    def _lead(self, engine: Engine, ticket: Ticket) -> None:
+    def _expire(self, engine: Engine, queue: str | None, now: float) -> Ticket | None:
+        return engine.expire(self.clock.time(), now, queue)
+
+    def _commit_unsynced(self, action: Action[_T], subject: _T, now: float) -> Ticket | None:
+        with self._lock:
+            engine = self.engine
+            if engine.stopped or self._has_reopened:
+                engine = self._current_engine(subject)
+            try:
+                if ticket := action(engine, subject, now):
+                    engine.run_interval()
+                return ticket
+            finally:
+                if self._sleepers.consumers:
+                    self._sleepers.wake(engine)
+
+    def _commit_in_group(self, action: Action[_T], subject: _T, now: float) -> Ticket | None:
+        own_gate = self._runtime.new_lock()
+        with own_gate:
+            with self._lock:
+                engine = self._current_engine(subject)
+                try:
+                    ticket = action(engine, subject, now)
+                finally:
+                    # Making room can take a checkpoint, which acknowledges everyone.
+                    self._sleepers.wake(engine)
+                if ticket is None:
+                    return None
+                gate = self._gathering = self._gathering or own_gate
+            if gate is own_gate:
+                self._lead(engine, ticket, gate)
+        with gate:
+            pass
+        if not ticket.acknowledged:
+            self._settle(engine, ticket, gate)
+        return ticket
+
+    def _lead(self, engine: Engine, ticket: Ticket, gate: Lock) -> None:
         try:
             if self._delays:
-                time.sleep(max(0.0, (engine.interval_due_at() or 0.0) - time.monotonic()))
+                self._wait_out_delay(engine, ticket)
+            with self._turn:
+                with self._lock:
+                    self._end_gathering(gate)
+                    engine.write_log()
+                engine.sync_log()
+                with self._lock:
+                    engine.acknowledge()
+                    self._sleepers.wake(engine)
+        except StoreError:
             with self._lock:
-                engine.write_log()
-            engine.sync_log()
-            with self._lock:
-                engine.acknowledge()
-                self._hand_over()
-        except StoreError as error:
-            self._resign()
+                self._sleepers.wake(self.engine)
+            if not (ticket.acknowledged or engine.was_interrupted):
+                raise
+
+    def _wait_out_delay(self, engine: Engine, ticket: Ticket) -> None:
+        """A sync, checkpoint or close may acknowledge the commit sooner, which ends the wait."""
+        with self._lock:
+            due_at = engine.interval_due_at()
+            if due_at is None or ticket.acknowledged or engine.stopped:
+                return
+            bell = self._sleepers.add_leader(ticket)
+        bell.acquire(timeout=max(0.0, due_at - self.clock.monotonic()))
+
+    def _end_gathering(self, gate: Lock) -> None:
+        if self._gathering is gate:
+            self._gathering = None
+
+    def _settle(self, engine: Engine, ticket: Ticket, gate: Lock) -> None:
+        """The leader was interrupted, or the engine has stopped. Finish the commit, or raise."""
+        with self._lock:
+            self._end_gathering(gate)
             if ticket.acknowledged:
                 return
-            if not engine.was_interrupted:
-                raise
-            if not self.call(lambda _: ticket.number <= self._recovered_commit(engine)):
-                raise _undone("transaction") from error
+            try:
+                engine.run_interval()
+                return
+            except StoreError:
+                if not engine.was_interrupted:
+                    raise
+            finally:
+                self._sleepers.wake(self.engine)
+            self._current_engine(None)
+            if engine not in self._recovered_commits:
+                engine.require_running()  # The store was closed first, so nobody can tell.
+            if ticket.number > self._recovered_commits[engine]:
+                raise undone("transaction")
 
-    def _recovered_commit(self, interrupted: Engine) -> int:
-        if interrupted not in self._recovered_commits:
-            interrupted.require_running()  # The store was closed first, so nobody can tell.
-        return self._recovered_commits[interrupted]
+    # Transactions that the program holds
 
-    def _resign(self) -> None:
-        with self._lock:
-            self._hand_over()
+    def track(self, owner: object, transaction: EngineTransaction) -> ref[object]:
+        """Have `close` roll the transaction back, or the next get once its owner is garbage."""
+        # A callback in Python, like a `__del__`, would swallow a Ctrl-C that fell into it.
+        reference = ref(owner, self._forgotten.append)
 
-    def _hand_over(self) -> None:
-        if self._leader == get_ident():
-            self._leader = None
-        if self._consumers or self._committers:
-            self._wake()
-        if self._leader is None and self.engine.pending_count and not self.engine.stopped:
-            # The thread that made these commits was interrupted, and waits no more.
-            with suppress(StoreError):
-                self.engine.run_interval()
-            self._wake()
+        def add(engine: Engine) -> None:
+            engine.require_running()
+            transaction.engine = engine
+            self._open_transactions[reference] = transaction
 
-    def _wake(self) -> None:
-        """Wake whoever has something to learn, and one committer to lead if nobody does."""
-        committers, stopped = self._committers, self.engine.stopped
-        while committers and (stopped or committers[0][0].acknowledged):
-            self._relay.append(committers[0][1])
-            committers.popleft()
-        if committers and self._leader is None:
-            _, gate, self._leader = committers[0]
-            self._relay.append(gate)
-            committers.popleft()
-        if self._relay:
-            self._open_next()
-        if self._consumers:
-            self._consumers.wake(self.engine)
+        self.call(add)
+        return reference
 
-    def _open_next(self) -> None:
-        """Committers wake one another in turn. All at once, they fight for the interpreter."""
-        try:
-            next(self._relay_steps)
-        except (IndexError, RuntimeError):
-            return  # There was none, or an interrupt had it listed twice.
+    def untrack(self, reference: ref[object]) -> EngineTransaction | None:
+        if self.is_forked:
+            return None
+        return self.call(lambda _: self._open_transactions.pop(reference, None))
+
+    def _roll_back_forgotten(self) -> None:
+        with suppress(IndexError):
+            while True:
+                if transaction := self.untrack(self._forgotten.popleft()):
+                    with suppress(TransactionError):
+                        self.rollback(transaction)
+                    warnings.warn("A transaction was never ended.", ResourceWarning, stacklevel=1)
 
     # Taking
 
@@ -219,128 +217,36 @@ class LogManager(ProcessBound):
         self, transaction: EngineTransaction, queue: str, limit: int, timeout: float
     ) -> list[Message]:
         """Hold up to `limit` messages, waiting up to `timeout` seconds for the first."""
-        deadline = time.monotonic() + timeout if timeout else 0.0
+        caller, clock, bell = self._caller, self.clock, None
         try:
+            deadline = clock.monotonic() + timeout if timeout else 0.0
             while True:
-                if self._dropped:
-                    self._roll_back_dropped()
+                if self._forgotten:
+                    self._roll_back_forgotten()
+                caller.is_inside = True
                 with self._lock:
+                    if bell:
+                        self._sleepers.remove_consumer(queue, bell)
                     if self.engine.stopped or self._has_reopened:
                         self._current_engine(transaction)
-                    messages = self.engine.get_many(transaction, queue, limit, time.time())
-                    if messages or not timeout or not limit or time.monotonic() >= deadline:
+                    messages = self.engine.get_many(transaction, queue, limit, clock.time())
+                    if messages or not timeout or not limit or clock.monotonic() >= deadline:
                         return messages
-                    gate = self._consumers.enlist(queue)
-                if not self._wait_at(gate, deadline):
-                    self.call(lambda _: self._consumers.forget(queue))
+                    bell = self._sleepers.add_consumer(queue)
+                caller.is_inside = False
+                self._sleep(bell, deadline)
         except StoreError:
-            # If the engine has just stopped, the sleepers must hear of it.
-            self.call(lambda _: None)
+            # Another get must have the message that this one was woken for, or hear of a stop.
+            self.call(lambda _: self._sleepers.wake_consumers(queue, 1))
             raise
         except BaseException:
-            self.mend_after_interrupt(transaction)
+            self.mend(transaction)
             raise
-
-    def _wait_at(self, gate: LockType, deadline: float) -> bool:
-        """Return whether the gate was opened. Nobody opens it for a dropped transaction."""
-        while not self._dropped and (remaining := deadline - time.monotonic()) > 0:
-            if gate.acquire(timeout=min(remaining, _SWEEP_SECONDS)):
-                return True
-        return False
-
-    # Interrupts and the end
-
-    def mend_after_interrupt(self, transaction: EngineTransaction | None) -> None:
-        """A `KeyboardInterrupt` can strike anywhere. Leave nobody waiting for this thread."""
-        with self._lock:
-            self._committers = deque(each for each in self._committers if each[2] != get_ident())
-            if self._committers and self._committers[0][2] == self._leader:
-                self._leader = None  # It was chosen, but perhaps not told.
-            for queue in self._consumers:
-                self._consumers.forget(queue)
-            with suppress(StoreError):
-                engine = self._current_engine(None)
-                if transaction and transaction.engine is engine:
-                    engine.rollback(transaction)
-            self._hand_over()
-            while self._relay:
-                self._open_next()
-
-    @contextmanager
-    def one_engine(self) -> Iterator[Engine]:
-        """For work in many steps, which cannot go on in the engine that a recovery makes."""
-        engine = self.call(lambda engine: engine)
-        try:
-            yield engine
-        except StoreError as error:
-            if self._is_closing:
-                self.call(Engine.require_running)  # A closed file is no fault of the disk.
-            elif engine.was_interrupted:
-                raise _undone("call") from error
-            raise
-
-    def _current_engine(self, subject: object) -> Engine:
-        """Reopen after an interrupt, and carry over a transaction that has not taken anything."""
-        if self.engine.was_interrupted and not self._is_closing:
-            self._reopen()
-        if isinstance(subject, EngineTransaction) and subject.engine and not subject.removals:
-            subject.engine = self.engine
-        return self.engine
-
-    def _reopen(self) -> None:
-        """The engine's memory is half changed, but its files are as sound as after a kill."""
-        self._wake()
-        old = self.engine
-        old.abandon()
-        self._has_reopened = True
-        self.engine = Engine(self._disk, old.settings, timer=time.perf_counter)
-        self._recovered_commits[old] = self.engine.last_commit
-
-    def close(self) -> None:
-        if self.is_forked:
-            return
-        self._is_closing = True
-        if not self._is_inside_call():
-            self.call(self._close)
-            return
-        from threading import Thread
-
-        # The call that was interrupted may hold a lock, and cannot go on before this returns.
-        closer = Thread(target=self._close_aside, daemon=False)
-        closer.start()
-        closer.join(_CLOSE_ASIDE_SECONDS)
-
-    def _is_inside_call(self) -> bool:
-        """Tell whether `close` was called by a signal handler that interrupted this manager."""
-        frame = sys._getframe(1).f_back
-        while frame and not (frame.f_globals is globals() and frame.f_locals.get("self") is self):
-            frame = frame.f_back
-        return frame is not None
-
-    def _close_aside(self) -> None:
-        try:
-            self.call(self._close)
-        except StoreError:
-            # A handler that goes on to exit stops the engine. The next open recovers.
-            if not self.engine.was_interrupted:
-                raise
-
-    def _close(self, engine: Engine) -> None:
-        try:
-            for transaction in list(self.open_transactions.values()):
-                if transaction.engine is engine and not engine.stopped:
-                    engine.rollback(transaction)
         finally:
-            engine.close()
+            caller.is_inside = False
 
-
-def _undone(what: str) -> TransactionError:
-    return TransactionError(
-        f"An interrupt elsewhere made the store recover, which undid this {what}. "
-        "The store goes on working, so run it again."
-    )
-
-
-def _expire(engine: Engine, wall_time: float, now: float) -> Ticket | None:
-    engine.require_running()
-    return engine.expire(wall_time, now) if engine.next_expiry <= wall_time else None
+    def _sleep(self, bell: Lock, deadline: float) -> None:
+        """Nobody rings for the messages of a forgotten transaction, so look for those at times."""
+        while not self._forgotten and (remaining := deadline - self.clock.monotonic()) > 0:
+            if bell.acquire(timeout=min(remaining, _SWEEP_SECONDS)):
+                return

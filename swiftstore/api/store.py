@@ -1,13 +1,12 @@
 """The store as programs use it: on real files, with the real clock, from any number of threads."""
 
 import os
-import time
-from _thread import allocate_lock
 from dataclasses import replace
 from typing import Any, Self
 
 from swiftstore.api.handles import Queue, Transaction
 from swiftstore.api.manager import LogManager
+from swiftstore.api.runtime import RealRuntime, Runtime
 from swiftstore.disk.files import Progress
 from swiftstore.disk.protocols import Disk
 from swiftstore.disk.real import Place, disk_at
@@ -16,6 +15,7 @@ from swiftstore.engine.shrink import shrink_steps
 from swiftstore.engine.statistics import Statistics
 from swiftstore.engine.transaction import check_queue_name
 from swiftstore.errors import StoreExistsError, storage_error
+from swiftstore.formats.header import STORE_ID_BYTES
 from swiftstore.formats.layout import BLOCK_BYTES
 from swiftstore.settings import Settings
 from swiftstore.tools.backup import (
@@ -24,7 +24,7 @@ from swiftstore.tools.backup import (
     check_keep,
     generations,
 )
-from swiftstore.tools.family import new_store_id, why_foreign
+from swiftstore.tools.family import why_foreign
 
 
 def open(
@@ -48,12 +48,16 @@ def open(
 
 
 class Store:
-    """An open store. `swiftstore.open` makes one on real files; this takes any `Disk`."""
+    """An open store. `swiftstore.open` makes a real one; this takes any `Disk` and `Runtime`."""
 
-    def __init__(self, disk: Disk, settings: Settings, *, create: bool = True) -> None:
+    def __init__(
+        self, disk: Disk, settings: Settings, *, create: bool = True, runtime: Runtime | None = None
+    ) -> None:
         self.settings = settings
-        self._manager = LogManager(disk, settings, new_store_id() if create else None)
-        self._backup_lock = allocate_lock()
+        runtime = runtime or RealRuntime()
+        store_id = runtime.random_bytes(STORE_ID_BYTES) if create else None
+        self._manager = LogManager(disk, settings, runtime, store_id)
+        self._backup_lock = runtime.new_lock()
 
     def __enter__(self) -> Self:
         return self
@@ -77,7 +81,6 @@ class Store:
 
     def transaction(self) -> Transaction:
         """Begin a transaction. In a `with` it commits at the end, or rolls back on an error."""
-        self._manager.call(Engine.require_running)
         return Transaction(self._manager)
 
     def sync(self) -> None:
@@ -124,7 +127,7 @@ class Store:
                 if progress:
                     progress(*reached)
                 # The lock is not fair, so without a pause the waiting threads might never get it.
-                time.sleep(0)
+                self._manager.clock.sleep(0)
         return max(0, before - engine.storage.pages.block_count) * BLOCK_BYTES
 
 

@@ -1,14 +1,16 @@
 """The engine: transactions, whole queues, and the end of a store's life."""
 
+from _thread import allocate_lock
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
 from math import inf
 
 from swiftstore.disk.protocols import Disk
-from swiftstore.engine.opening import open_storage
+from swiftstore.engine.opening import open_files
 from swiftstore.engine.pipeline import Pipeline
 from swiftstore.engine.statistics import Counters, Statistics
+from swiftstore.engine.storage import Storage
 from swiftstore.engine.transaction import (
     Body,
     EngineTransaction,
@@ -36,7 +38,8 @@ class Engine(Pipeline):
     """A store on any `Disk`, driven step by step. The same calls give the same bytes.
 
     With `store_id`, a directory without a store gets a new one of that id. Times are seconds, and
-    must never go back. `timer` serves only to time checkpoints for the statistics.
+    must never go back. `timer` serves only to time checkpoints for the statistics. `sync_lock`
+    keeps `sync_log`, the one call that may run beside others, apart from their syncs.
     """
 
     def __init__(
@@ -47,11 +50,14 @@ class Engine(Pipeline):
         store_id: bytes | None = None,
         counters: Counters | None = None,
         timer: Callable[[], float] = float,
+        sync_lock: AbstractContextManager[object] | None = None,
     ) -> None:
         counters = counters or Counters()
         try:
             with ExitStack() as resources:
-                storage = open_storage(disk, settings, store_id, counters, timer, resources)
+                files = open_files(disk, settings, store_id, counters, resources)
+                storage = Storage(*files, settings, counters, timer, sync_lock or allocate_lock())
+                storage.recover()
                 self._resources = resources.pop_all()
         except OSError as error:
             raise storage_error(f"open the store in {disk}", error) from error
@@ -201,6 +207,11 @@ class Engine(Pipeline):
         self.require_running()
         return sum(lane.ready_count for lane in self._queues.by_name.get(queue, ()))
 
+    def take_refilled_queues(self) -> Iterable[str]:
+        """The queues that messages have come or returned to since the last call."""
+        refilled, self._queues.refilled = self._queues.refilled, {}
+        return refilled
+
     def browse(self, queue: str) -> Iterator[Message]:
         """Yield every stored message in the order of gets, held and expired ones too."""
         for messages in self.browse_batches(queue):
@@ -225,13 +236,17 @@ class Engine(Pipeline):
         """Before this time `expire` has nothing to do."""
         return self._queues.next_expiry
 
-    def expire(self, until: float, now: float | None = None) -> Ticket | None:
+    def expire(
+        self, until: float, now: float | None = None, queue: str | None = None
+    ) -> Ticket | None:
         """Commit the removal of every message that has expired by `until` and that nobody holds.
 
-        Give `now` if the group-commit delay runs on another clock than expiry does.
+        Give `now` if the group-commit delay runs on another clock than expiry does, and `queue` to
+        leave the other queues alone.
         """
         with self.guarded():
-            return self._submit(self._queues.take_expired(until), 0, until if now is None else now)
+            removals = self._queues.take_expired(until, queue)
+            return self._submit(removals, 0, until if now is None else now)
 
     def purge(self, queue: str, now: float = 0.0) -> Ticket | None:
         """Commit the removal of every acknowledged message of the queue that nobody holds."""

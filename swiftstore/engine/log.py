@@ -1,7 +1,7 @@
 """Writing the log. It has a fixed size, so a commit never needs new space in it."""
 
-from _thread import allocate_lock
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from swiftstore.disk.files import File
 from swiftstore.errors import is_disk_full
@@ -25,10 +25,12 @@ def log_bytes_for(settings: Settings) -> int:
 class Log:
     """Only `sync` may be called while another thread is inside the engine."""
 
-    def __init__(self, file: File, header: Header) -> None:
+    def __init__(
+        self, file: File, header: Header, sync_lock: AbstractContextManager[object]
+    ) -> None:
         self.file = file
         self.size = header.log_bytes
-        self._sync_lock = allocate_lock()
+        self._sync_lock = sync_lock
         self._sync_failed = False
         self._prepared_offset = 0
         self._group_bytes = 0
@@ -82,8 +84,10 @@ class Log:
         # The system reports a lost write to one sync only, so two must never overlap.
         with self._sync_lock:
             written_commit = self.written_commit
-            self._sync_file()
-            self.synced_commit = written_commit
+            # A checkpoint may have come first, and even closed the file.
+            if self.synced_commit < written_commit:
+                self._sync_file()
+                self.synced_commit = written_commit
 
     def _sync_file(self) -> None:
         # `honest`: a sync after a failed one succeeds, but does not write what was lost.

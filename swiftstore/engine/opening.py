@@ -1,12 +1,11 @@
-"""From a directory to a recovered store: the lock, creation, and the two files."""
+"""From a directory to a store's two open files: the lock, and creation."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 
 from swiftstore.disk.files import File, lock
 from swiftstore.disk.protocols import Disk
 from swiftstore.engine.statistics import Counters
-from swiftstore.engine.storage import Storage, first_header
+from swiftstore.engine.storage import first_header
 from swiftstore.errors import ArgumentError, storage_error
 from swiftstore.formats.header import STORE_ID_BYTES
 from swiftstore.formats.layout import BLOCK_BYTES, LOG_FILE, PAGE_FILE
@@ -19,15 +18,10 @@ def check_store_id(store_id: bytes) -> None:
         raise ArgumentError(f"A store id is {STORE_ID_BYTES} bytes, such as from os.urandom.")
 
 
-def open_storage(
-    disk: Disk,
-    settings: Settings,
-    store_id: bytes | None,
-    counters: Counters,
-    timer: Callable[[], float],
-    resources: ExitStack,
-) -> Storage:
-    """Leave in `resources` what releases the files and the lock."""
+def open_files(
+    disk: Disk, settings: Settings, store_id: bytes | None, counters: Counters, resources: ExitStack
+) -> tuple[File, File]:
+    """Return the page file and the log. Leave in `resources` what releases them and the lock."""
     lock(disk)
     resources.callback(disk.unlock)
     if holds_store(disk.names()):
@@ -44,9 +38,7 @@ def open_storage(
         except FileNotFoundError:
             raise missing_file(name) from None
         resources.callback(files[-1].close)
-    storage = Storage(files[0], files[1], settings, counters, timer)
-    storage.recover()
-    return storage
+    return files[0], files[1]
 
 
 def _create(disk: Disk, settings: Settings, store_id: bytes) -> None:

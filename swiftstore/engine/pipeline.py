@@ -61,8 +61,8 @@ class Pipeline:
 
     def fail(self, error: BaseException) -> NoReturn:
         """Stop for good: memory and disk may no longer agree, and only a recovery can tell."""
-        self.stopped = True
         self.failure = self.failure or error
+        self.stopped = True
         if isinstance(error, OSError):
             raise StorageError(
                 f"The disk failed: {error}. The store has stopped. Close it, mend the cause and "

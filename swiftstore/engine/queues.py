@@ -34,12 +34,14 @@ class Queues:
         """The lanes of each queue, highest priority first."""
         self.tails: dict[Lane, Segment] = {}
         """The segment that each lane has been filling since the last checkpoint."""
+        self.refilled: dict[str, None] = {}
+        """The queues that gained a message since this was last emptied, in order."""
         for lane in self.lanes.values():
             self._list(lane)
-        segments = list(self.segments())
-        self.slot_count = sum(segment.count for segment in segments)
+            lane.next_expiry = min((each.earliest_expiry for each in lane.segments), default=inf)
+        self.slot_count = sum(segment.count for segment in self.segments())
         """Messages in all segments, the removed ones included."""
-        self.next_expiry = min((segment.earliest_expiry for segment in segments), default=inf)
+        self.next_expiry = min((lane.next_expiry for lane in self.lanes.values()), default=inf)
         """No message expires before this time."""
 
     def segments(self) -> Iterator[Segment]:
@@ -73,8 +75,9 @@ class Queues:
         bodies, body_bytes, expires_at, delivery_count = content
         if lane.chunk:
             self._catalog.dissolve(lane.chunk)
-        if expires_at < self.next_expiry:
-            self.next_expiry = expires_at
+        if expires_at < lane.next_expiry:
+            self._note_expiry(lane, expires_at)
+        self.refilled[lane.queue] = None
         if count == 1:
             size = body_bytes + MESSAGE_OVERHEAD_BYTES
             tail = self._tail_with_room(lane, size)
@@ -87,6 +90,10 @@ class Queues:
         lane.stored_count += count
         lane.ready_count += count
         self.slot_count += count
+
+    def _note_expiry(self, lane: Lane, expires_at: float) -> None:
+        lane.next_expiry = expires_at
+        self.next_expiry = min(self.next_expiry, expires_at)
 
     def _put_several(
         self, lane: Lane, bodies: Sequence[bytes], expires_at: float, delivery_count: int
@@ -171,12 +178,14 @@ class Queues:
     def _return(self, lane: Lane, position: int, count: int) -> None:
         lane.ready_count += count
         lane.cursor = min(lane.cursor, position)
+        self.refilled[lane.queue] = None
         for segment, mask in lane.spans(position, count):
             segment.available |= mask
             segment.raise_delivery_counts(mask)
             self._touch(segment)
 
     def _delete(self, name: str) -> None:
+        self.refilled.pop(name, None)
         for lane in self.by_name.pop(name):
             for segment in lane.segments:
                 self._discard(lane, segment)
@@ -197,8 +206,13 @@ class Queues:
         for lane in self.by_name.get(name, ()):
             while limit and lane.ready_count and (segment := _first_available(lane)):
                 self._cache.load(segment)
-                if segment.earliest_expiry <= now and not _lapse(segment, now):
-                    continue
+                if segment.earliest_expiry <= now:
+                    _lapse(segment, now)
+                    if segment.lapsed:
+                        # No get returns these again, so they must go even if the clock steps back.
+                        self._note_expiry(lane, -inf)
+                    if not segment.available:
+                        continue
                 start, stop = first_bit_range(segment.available)
                 if stop > start + limit:
                     stop = start + limit
@@ -217,20 +231,28 @@ class Queues:
                 _hold(lane, segment, segment.available | segment.lapsed, removals)
         return removals
 
-    def take_expired(self, now: float) -> list[Operation]:
-        """Hold every expired message that nobody holds."""
+    def take_expired(self, now: float, name: str | None) -> list[Operation]:
+        """Hold every expired message that nobody holds, in one queue or in all."""
         removals: list[Operation] = []
-        self.next_expiry = inf
-        for lane in self.lanes.values():
-            for segment in lane.segments:
-                if segment.earliest_expiry <= now:
-                    self._cache.load(segment)
-                    _lapse(segment, now)
-                if segment.lapsed:
-                    _hold(lane, segment, segment.lapsed, removals)
-                if segment.earliest_expiry < self.next_expiry:
-                    self.next_expiry = segment.earliest_expiry
+        if self.next_expiry <= now:
+            for lane in self.lanes.values() if name is None else self.by_name.get(name, ()):
+                if lane.next_expiry <= now:
+                    self._hold_expired(lane, now, removals)
+            if name is None:
+                expiries = (lane.next_expiry for lane in self.lanes.values())
+                self.next_expiry = min(expiries, default=inf)
         return removals
+
+    def _hold_expired(self, lane: Lane, now: float, removals: list[Operation]) -> None:
+        lane.next_expiry = inf
+        for segment in lane.segments:
+            if segment.earliest_expiry <= now:
+                self._cache.load(segment)
+                _lapse(segment, now)
+            if segment.lapsed:
+                _hold(lane, segment, segment.lapsed, removals)
+            if segment.earliest_expiry < lane.next_expiry:
+                lane.next_expiry = segment.earliest_expiry
 
     def browse_step(self, address: bytes, position: int, end: int) -> tuple[list[Message], int]:
         """Return the first segment's share of a range of a lane, and the position after it."""
@@ -259,15 +281,14 @@ def _first_available(lane: Lane) -> Segment | None:
     return None
 
 
-def _lapse(segment: Segment, now: float) -> int:
-    """Set the expired messages aside, and return the mask of those that are still available."""
+def _lapse(segment: Segment, now: float) -> None:
+    """Set the expired messages aside."""
     expiries = segment.expiries or [inf] * segment.count
     expired = sum(1 << index for index, at in enumerate(expiries) if at <= now)
     segment.lapsed |= segment.available & expired
     segment.available &= ~expired
     ranges = bit_ranges(segment.live & ~segment.lapsed)
     segment.earliest_expiry = min((min(expiries[a:b]) for a, b in ranges), default=inf)
-    return segment.available
 
 
 def _hold(lane: Lane, segment: Segment, mask: int, removals: list[Operation]) -> None:

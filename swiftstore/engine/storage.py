@@ -1,6 +1,7 @@
 """The open files and what is built on them: recovery and the checkpoint."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 
 from swiftstore.disk.files import File
 from swiftstore.engine.cache import Cache
@@ -72,6 +73,7 @@ class Storage:
         settings: Settings,
         counters: Counters,
         timer: Callable[[], float],
+        sync_lock: AbstractContextManager[object],
     ) -> None:
         self._settings = settings
         self._counters = counters
@@ -85,7 +87,7 @@ class Storage:
         self._totals_at_open = header.totals
         log_file.require_size(header.log_bytes)
         block_count = page_file.require_size(header.block_count * BLOCK_BYTES) // BLOCK_BYTES
-        self.log = Log(log_file, header)
+        self.log = Log(log_file, header, sync_lock)
         # Growing costs a sync, which should be about as rare as a checkpoint's.
         least_growth = blocks_for(settings.checkpoint_size // 2 + 1)
         self.pages = PageFile(page_file, block_count, least_growth, counters)

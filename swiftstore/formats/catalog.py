@@ -100,8 +100,8 @@ class Lane:
     """The messages of one priority in one queue, numbered by position in commit order."""
 
     __slots__ = (
-        *("address", "chunk", "cursor", "next_position", "priority", "queue", "ready_count"),
-        *("segments", "stored_count", "uncertain_below"),
+        *("address", "chunk", "cursor", "next_expiry", "next_position", "priority", "queue"),
+        *("ready_count", "segments", "stored_count", "uncertain_below"),
     )
 
     def __init__(self, address: bytes) -> None:
@@ -112,6 +112,7 @@ class Lane:
         self.segments: deque[Segment] = deque()
         self.stored_count = 0
         self.ready_count = 0  # Stored and not held.
+        self.next_expiry = inf  # Before this time, no message needs to be removed as expired.
         self.cursor = 0  # No segment that ends before this position has a message available.
         self.chunk: Chunk | None = None
 

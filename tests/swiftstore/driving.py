@@ -1,4 +1,8 @@
-"""Short ways to drive an engine on a simulated disk."""
+"""Short ways to drive an engine on a simulated disk, and to interrupt a store."""
+
+import itertools
+import sys
+import time
 
 from faultfs import SimDisk
 from faultfs.trace.operations import Sync, Write
@@ -85,3 +89,27 @@ class Watch:
 def shrink(engine):
     for _ in shrink_steps(engine):
         pass
+
+
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.001)
+
+
+def interrupted(action, moment, error=KeyboardInterrupt):
+    """Interrupt where Python would: as one of the store's calls begins or ends."""
+    moments = itertools.count()
+
+    def strike(frame, event, argument):
+        is_ours = frame.f_globals["__name__"].startswith("swiftstore.")
+        if is_ours and event in ("call", "c_return") and next(moments) == moment:
+            raise error
+
+    sys.setprofile(strike)
+    try:
+        action()
+    except error:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False

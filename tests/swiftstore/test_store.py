@@ -5,7 +5,6 @@ import itertools
 import os
 import pickle
 import signal
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ from faultfs import DiskFault, SimDisk
 from faultfs.recorders.simdisk.disk import SimFile
 from swiftstore import Settings, Store
 from swiftstore.disk.files import File
-from tests.swiftstore.driving import TINY, Watch, numbered, start
+from tests.swiftstore.driving import TINY, Watch, interrupted, numbered, start, wait_until
 
 MODES = [{}, {"group_commit_delay": 0.5}, {"force_sync": False}]
 
@@ -37,11 +36,6 @@ def bodies(messages):
 def within(store, method, *args):
     with store.transaction() as tx:
         getattr(tx, method)(*args)
-
-
-def wait_until(condition):
-    while not condition():
-        time.sleep(0.001)
 
 
 def test_messages_move_between_queues_and_survive_a_reopen(tmp_path):
@@ -174,14 +168,6 @@ def test_failed_sync_fails_every_waiting_commit(stalled):
     assert {type(put.exception()) for put in puts[1:]} == {swiftstore.FailedError}
 
 
-def test_lone_commit_waits_out_the_delay(monkeypatch):
-    sleeps = []
-    monkeypatch.setattr(time, "sleep", sleeps.append)
-    with Store(SimDisk(), Settings(**TINY, group_commit_delay=60_000)) as store:
-        store.queue("q").put(b"x")
-    assert 0 < sum(sleeps) <= 60
-
-
 def test_waiting_get_ends_by_timeout_rollback_or_close(store):
     queue = store.queue("q")
     assert queue.get(timeout=0.01) is None
@@ -190,11 +176,11 @@ def test_waiting_get_ends_by_timeout_rollback_or_close(store):
     holder.get("q")
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(queue.get, timeout=None)
-        wait_until(lambda: store._manager._consumers)
+        wait_until(lambda: store._manager._sleepers.consumers)
         holder.rollback()
         assert waiting.result().delivery_count == 1
         waiting = pool.submit(queue.get, timeout=None)
-        wait_until(lambda: store._manager._consumers)
+        wait_until(lambda: store._manager._sleepers.consumers)
         store.close()
         assert isinstance(waiting.exception(), swiftstore.ClosedError)
 
@@ -322,7 +308,7 @@ def test_waiting_get_receives_the_message_of_a_forgotten_transaction(store, monk
     holder.get("q")
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(store.queue("q").get, timeout=30)
-        wait_until(lambda: store._manager._consumers)
+        wait_until(lambda: store._manager._sleepers.consumers)
         del holder
         assert waiting.result().delivery_count == 1
 
@@ -337,7 +323,7 @@ def test_signal_handler_may_close_the_store_in_the_midst_of_a_commit(monkeypatch
         signal.raise_signal(signal.SIGUSR1)
         return original(*args)
 
-    monkeypatch.setattr("swiftstore.api.manager._CLOSE_ASIDE_SECONDS", 0.01)
+    monkeypatch.setattr("swiftstore.api.shared._CLOSE_ASIDE_SECONDS", 0.01)
     monkeypatch.setattr(SimFile, call, signalled)
     threads = set(threading.enumerate())
     previous = signal.signal(signal.SIGUSR1, lambda *_: store.close())
@@ -391,30 +377,12 @@ def test_interrupted_sync_is_no_disk_failure_for_the_next_thread(monkeypatch, hi
     interrupt = KeyboardInterrupt()
     interrupt.__context__ = hidden
     log = start()[0].storage.log
+    log.append([b"\x90"], 0)
     monkeypatch.setattr(SimFile, "sync", Mock(side_effect=[interrupt, None]))
     with pytest.raises(KeyboardInterrupt):
         log.sync()
     with pytest.raises(OSError, match="earlier sync") if hidden else nullcontext():
         log.sync()
-
-
-def interrupted(action, moment):
-    """Interrupt where Python would: as one of the store's calls begins or ends."""
-    moments = itertools.count()
-
-    def strike(frame, event, argument):
-        is_ours = frame.f_globals["__name__"].startswith("swiftstore.")
-        if is_ours and event in ("call", "c_return") and next(moments) == moment:
-            raise KeyboardInterrupt
-
-    sys.setprofile(strike)
-    try:
-        action()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-    return False
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")

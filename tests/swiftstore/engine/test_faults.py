@@ -39,6 +39,7 @@ def test_failed_growth_is_not_taken_for_a_full_disk():
 
 def test_log_believes_no_sync_after_a_failed_one():
     engine, disk = start()
+    engine.storage.log.append([b"\x90"], 0)
     disk.inject(DiskFault("fsync", "sync"))
     for words in ("Input/output error", "earlier sync"):
         with pytest.raises(OSError, match=words):
