@@ -8,20 +8,21 @@ from msgspec.structs import replace
 
 from faultfs.errors import UsageError
 from faultfs.explore import Crash
+from faultfs.faults import CallKind
 from faultfs.machine.arguments import can_run
 from faultfs.machine.history import History
 from faultfs.machine.job import Job
 from faultfs.machine.steps import EVICT, IDLE, OPEN, Cut, Step, Steps, with_changes
 from faultfs.machine.sweep import SweepSpec
-from faultfs.recorders.simdisk import DiskFault
-from faultfs.recorders.simdisk.faults import CALLS, Call, FaultKind
+from faultfs.recorders.simdisk import DiskFault, disk_faults
+from faultfs.recorders.simdisk.faults import CALLS, FaultKind
 from faultfs.trace.operations import Ack, Sync
 from faultfs.trace.tree import BLOCK
 
 _MAX_REJECTED_DRAWS = 50
 _MAX_PROBES = 40
 _MAX_FAVOUR = 4
-_CALL_WEIGHTS: dict[Call, int] = {"write": 6, "read": 3, "allocate": 2}
+_CALL_WEIGHTS: dict[CallKind, int] = {"write": 6, "read": 3, "allocate": 2}
 _CREATION_WEIGHT = 0.15
 """Every history begins with the same creation of the store, so less is spent on it."""
 
@@ -108,19 +109,21 @@ class HistoryGenerator:
         totals = Counter(call for done in base.done for call in done.calls)
         for index, done in enumerate(base.done):
             for call, count in Counter(c for c in done.calls if c in CALLS[kind]).items():
-                places.append((index, call, count))
+                places.append((index, call))
                 share = _CALL_WEIGHTS.get(call, 1) * count / totals[call]
                 weights.append(share * self._weight(base, index))
         if not places:
             return None
-        ((index, call, count),) = random.choices(places, weights)
+        ((index, call),) = random.choices(places, weights)
+        log = base.done[index].log
+        chosen = random.choice([i for i, each in enumerate(log) if each.kind == call])
+        # A capacity matters later even if this call does not grow its file.
+        fault = random.choice(disk_faults(kind, log, chosen) or [DiskFault(kind, call)])
         if kind == "capacity":
-            fault = DiskFault(kind, spare_bytes=BLOCK * random.choice((0, 0, 0, 1, 2, 8)))
-        else:
-            half_first = kind == "enospc" and call == "write" and random.random() < 0.4
-            fault = DiskFault(
-                kind, call, random.randrange(count), random.random() < 0.3, half_first
-            )
+            more_bytes = BLOCK * random.choice((0, 0, 0, 1, 2, 8))
+            fault = replace(fault, spare_bytes=fault.spare_bytes + more_bytes)
+        elif kind != "enospc" and random.random() < 0.3:
+            fault = replace(fault, persistent=True)
         return *base.steps[:index], replace(base.steps[index], fault=fault, cut=None)
 
     def with_forgotten_syncs(self, base: History, most: int) -> Iterator[Steps]:
@@ -146,8 +149,9 @@ class HistoryGenerator:
         steps, image, runner = tuple(base.steps), base.crashed, base.runner
         if image is None or steps[-1].rule != OPEN:
             return None
-        calls = Counter(call for call in base.done[-1].calls if call in CALLS[kind])
-        faults = [DiskFault(kind, call, skip) for call in calls for skip in range(calls[call])]
+        log = base.done[-1].log
+        ways = (disk_faults(kind, log, index) for index in range(len(log)))
+        faults = [self._random.choice(each) for each in ways if each]
         finished, traceless = runner.open_despite(image, None, steps), None
         for fault in self._random.sample(faults, min(len(faults), _MAX_PROBES)):
             faulty = with_changes(steps, len(steps) - 1, fault=fault)

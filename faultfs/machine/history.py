@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from faultfs.errors import FaultfsError
 from faultfs.explore import Crash, Kill, evict, space_of
+from faultfs.faults import Call, CallKind
 from faultfs.faults.damage import damaged
 from faultfs.machine import cuts
 from faultfs.machine.arguments import Arguments, Unfit, add_to_bundles, can_run
@@ -22,7 +23,6 @@ from faultfs.machine.runner import Raised, Runner
 from faultfs.machine.steps import EVICT, IDLE, OPEN, Cut, Step, Steps
 from faultfs.machine.terms import Loss
 from faultfs.recorders.simdisk import Crashed, SimDisk
-from faultfs.recorders.simdisk.faults import Call
 from faultfs.trace.operations import Ack, Sync, Trace
 from faultfs.trace.tree import Tree
 
@@ -31,7 +31,7 @@ from faultfs.trace.tree import Tree
 class Done:
     """What happened in a step."""
 
-    calls: list[Call] = field(default_factory=list)
+    log: list[Call] = field(default_factory=list)
     events: int = 0
     acknowledged: bool = False
     wrote: bool = False
@@ -39,6 +39,10 @@ class Done:
     """The rule began, but an `assume` or a draw turned it down."""
     restart: str = ""
     """Why the process ended, if no crash ended it."""
+
+    @property
+    def calls(self) -> list[CallKind]:
+        return [call.kind for call in self.log]
 
 
 class History:
@@ -145,8 +149,8 @@ class History:
         if step.fault:
             injector.inject(step.fault)
         recording.countdown = step.cut.after_events if step.cut else None
-        hits, done, self.loss, injector.calls = injector.hits, Done(), None, []
-        done.calls, start = injector.calls, len(recording.ops)
+        hits, done, self.loss, injector.log = injector.hits, Done(), None, []
+        done.log, start = injector.log, len(recording.ops)
 
         self._attempt(action, done)
 

@@ -63,7 +63,7 @@ class _Shrinker:
             sum(
                 (cut.crash.fault == "power") + (cut.crash.device != DEFAULT_DEVICE) for cut in cuts
             ),
-            sum(fault.persistent + fault.half_first for fault in faults),
+            sum(len(list(fault.simpler())) for fault in faults),
             len(choices),
             sum(map(_magnitude, choices)),
             sum(len(cut.crash.fates) + len(cut.crash.reused) for cut in cuts),
@@ -107,8 +107,7 @@ class _Shrinker:
         for index, step in enumerate(steps):
             if fault := step.fault:
                 yield with_changes(steps, index, fault=None)
-                yield with_changes(steps, index, fault=replace(fault, persistent=False))
-                yield with_changes(steps, index, fault=replace(fault, half_first=False))
+                yield from (with_changes(steps, index, fault=each) for each in fault.simpler())
             if not (cut := step.cut):
                 continue
             yield with_changes(steps, index, cut=None)

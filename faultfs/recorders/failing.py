@@ -11,6 +11,8 @@ class Outcome(NamedTuple):
     stored_bytes: int
     """How much of the call's `length` takes effect. Only `allocate` has both this and an error."""
     error: int = 0
+    evicts: bool = False
+    """The cache at once drops the data that this failed sync strands."""
 
 
 def used_blocks(live: Tree) -> int:
@@ -37,7 +39,7 @@ def when_hit(fault: str, variant: Variant, call: Call) -> Outcome | None:
         return Outcome(stored_bytes)
     if fault == "short":
         return None
-    return Outcome(stored_bytes, errno.ENOSPC if fault == "enospc" else errno.EIO)
+    return Outcome(stored_bytes, errno.ENOSPC if fault == "enospc" else errno.EIO, variant.evicts)
 
 
 class FailingDisk:

@@ -208,7 +208,7 @@ def posix_fallocate(process: Process, fd: int, offset: int, length: int, /) -> N
         raise error(errno.EBADF)
     (inode, content), site = _content(process, file), process.site()
     call = Call.resizing("allocate", content.size, offset + length)
-    stored_bytes, failure = _outcome(process, file, call, "fallocate", site)
+    stored_bytes, failure, _ = _outcome(process, file, call, "fallocate", site)
     if stored_bytes or not failure:
         size = call.size + stored_bytes if failure else offset + length
         change(process, file, Allocate(inode, size, site=site))
@@ -220,14 +220,13 @@ def _sync(process: Process, fd: int, kind: Literal["fsync", "fdatasync"]) -> Non
     file = _file(process, fd)
     if file.inode is None:
         return
-    try:
-        site, _ = _begin(process, file, Call("sync"), kind)
-    except OSError:
-        process.recording.emit(Sync(file.inode, kind, failed=True, site=process.site()))
-        if process.evicts:
-            evict(process.recording)
-        raise
-    process.recording.emit(Sync(file.inode, kind, site=site))
+    site = process.site()
+    outcome = _outcome(process, file, Call("sync"), kind, site)
+    process.recording.emit(Sync(file.inode, kind, failed=bool(outcome.error), site=site))
+    if outcome.evicts:
+        evict(process.recording)
+    if outcome.error:
+        raise error(outcome.error)
 
 
 def fsync(process: Process, fd: int) -> None:

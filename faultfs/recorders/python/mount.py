@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from faultfs.recorders import simdisk
-from faultfs.recorders.failing import Outcome
 from faultfs.recorders.python import redirect
-from faultfs.recorders.python.state import Injector, Process, Request
+from faultfs.recorders.python.state import Injector, Process
 from faultfs.trace.recording import Recording
 
 ROOT_PATH = "/proc/faultfs"
@@ -83,14 +82,4 @@ def _while_alive(mount: Mount, hook: Callable[[Any], object]) -> Callable[[Any],
 
 
 def _ask(injector: simdisk.Injector) -> Injector:
-    def admit(request: Request) -> Outcome | None:
-        call = request.call
-        if call.kind == "write":
-            return Outcome(injector.admit_write(request.inode, call.offset, call.length))
-        if call.kind in ("truncate", "allocate"):
-            injector.admit_size(call.kind, request.inode, call.offset + call.length)
-        else:
-            injector.admit(call.kind)
-        return None
-
-    return admit
+    return lambda request: injector.outcome(request.call)

@@ -130,7 +130,6 @@ def _live(job: Job, workload: Workload, environment: dict[str, str], spool: int)
     process.names.cwd = process.names.top
     os.environ.update(environment)
     tempfile.tempdir = None
-    process.evicts = job.injection is not None and job.injection.variant.evicts
 
     def ack(value: object) -> None:
         copy = json.loads(json.dumps(value))

@@ -56,8 +56,6 @@ class Process:
         report_outside: Callable[[str], object] = str,
     ) -> None:
         self.recording, self.injector = recording, injector
-        self.evicts = False
-        """Whether a failed sync also drops from the cache the data that it strands."""
         self._report_gap, self._sites = report_gap, sites
         self._report_outside = cache(report_outside)
         self.table = Table()

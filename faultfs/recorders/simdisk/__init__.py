@@ -2,6 +2,14 @@
 
 from faultfs.recorders.simdisk.crashable import CrashableRecording, Crashed
 from faultfs.recorders.simdisk.disk import SimDisk, SimFile
-from faultfs.recorders.simdisk.faults import DiskFault, Injector
+from faultfs.recorders.simdisk.faults import DiskFault, Injector, disk_faults
 
-__all__ = ["CrashableRecording", "Crashed", "DiskFault", "Injector", "SimDisk", "SimFile"]
+__all__ = [
+    "CrashableRecording",
+    "Crashed",
+    "DiskFault",
+    "Injector",
+    "SimDisk",
+    "SimFile",
+    "disk_faults",
+]

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterable
 from typing import Literal
 
+from faultfs.explore import evict
+from faultfs.faults import Call
 from faultfs.recorders.simdisk.crashable import CrashableRecording, Crashed
 from faultfs.recorders.simdisk.faults import DiskFault, Injector, os_error
 from faultfs.trace.operations import Allocate, Op, Remove, Rename, Sync, Trace, Truncate, Write
@@ -40,12 +42,12 @@ class _Process:
         return " < ".join(f"{os.path.basename(f.f_code.co_filename)}:{f.f_lineno}" for f in frames)
 
     def sync(self, inode: int, kind: Literal["fsync", "fdatasync"]) -> None:
-        try:
-            self.injector.admit("sync")
-        except OSError:
-            self.recording.emit(Sync(inode, kind, failed=True, site=self.site()))
-            raise
-        self.recording.emit(Sync(inode, kind, site=self.site()))
+        outcome = self.injector.outcome(Call("sync"))
+        self.recording.emit(Sync(inode, kind, failed=outcome is not None, site=self.site()))
+        if outcome:
+            if outcome.evicts:
+                evict(self.recording)
+            raise os_error(outcome.error)
 
 
 class SimFile:
@@ -59,15 +61,15 @@ class SimFile:
 
     def read(self, offset: int, length: int, /) -> bytes:
         file = self._file(min(offset, length))
-        self._process.injector.admit("read")
+        self._process.injector.admit(Call("read"))
         return file.read(offset, length)
 
     def write(self, offset: int, data: bytes | bytearray | memoryview, /) -> int:
-        self._file(offset, writing=True)
+        size = self._file(offset, writing=True).size
         process, whole = self._process, bytes(data)
         if not whole:
             return 0
-        count = process.injector.admit_write(self._inode, offset, len(whole))
+        count = process.injector.admit(Call("write", offset, len(whole), size))
         process.recording.emit(Write(self._inode, offset, whole[:count], site=process.site()))
         return count
 
@@ -79,13 +81,19 @@ class SimFile:
         return self._file().size
 
     def allocate(self, size: int, /) -> None:
-        if size > self._file(size, writing=True).size:
-            self._process.injector.admit_size("allocate", self._inode, size)
-            self._process.recording.emit(Allocate(self._inode, size, site=self._process.site()))
+        call = Call.resizing("allocate", self._file(size, writing=True).size, size)
+        if call.length:
+            process = self._process
+            outcome = process.injector.outcome(call)
+            if grown_bytes := outcome.stored_bytes if outcome else call.length:
+                allocate = Allocate(self._inode, call.size + grown_bytes, site=process.site())
+                process.recording.emit(allocate)
+            if outcome:
+                raise os_error(outcome.error)
 
     def truncate(self, size: int, /) -> None:
-        self._file(size, writing=True)
-        self._process.injector.admit_size("truncate", self._inode, size)
+        old_size = self._file(size, writing=True).size
+        self._process.injector.admit(Call.resizing("truncate", old_size, size))
         self._process.recording.emit(Truncate(self._inode, size, site=self._process.site()))
 
     def close(self) -> None:
@@ -176,12 +184,12 @@ class SimDisk:
             if type(moved) is not type(replaced):
                 raise os_error(errno.EISDIR if isinstance(moved, File) else errno.ENOTDIR, new)
             self._require_empty(new)
-        self.injector.admit("rename")
+        self.injector.admit(Call("rename"))
         self.recording.emit(Rename(self._inode, old, self._inode, new, site=self._process.site()))
 
     def remove(self, name: str, /) -> None:
         self._require_empty(name)
-        self.injector.admit("remove")
+        self.injector.admit(Call("remove"))
         self.recording.emit(Remove(self._inode, name, site=self._process.site()))
 
     def sync_directory(self) -> None:
@@ -222,12 +230,12 @@ class SimDisk:
 
     def _find(self, name: str, kind: type[File | Directory], create: bool) -> int:
         if create and name not in self._entries(name):
-            self.injector.admit("create")
+            self.injector.admit(Call("create"))
             site = self._process.site()
             if kind is File:
                 return self.recording.create(self._inode, name, site=site)
             return self.recording.create(self._inode, name, "directory", 0o755, site=site)
         if not isinstance(self._node(name), kind):
             raise os_error(errno.EISDIR if kind is File else errno.ENOTDIR, name)
-        self.injector.admit("open")
+        self.injector.admit(Call("open"))
         return self._entries()[name]

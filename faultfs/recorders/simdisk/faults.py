@@ -1,35 +1,26 @@
-"""The errors that a simulated disk can give. A call that fails changes nothing.
+"""The errors that a simulated disk can give. The table of faults says what each one means."""
 
-enospc    A call that needs space fails with ENOSPC.
-eio       An open, a read or a call that changes something fails with EIO.
-short     A write stores its first half and returns that count.
-fsync     A sync fails with EIO, and what it should have written is stranded in the cache.
-capacity  Files can be overwritten, but they grow only while the free space lasts.
-"""
-
-import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from faultfs.faults import FAULTS, Call, CallKind, Variant
+from faultfs.recorders.failing import Outcome, used_blocks, when_hit, within_capacity
 from faultfs.text import counted
 from faultfs.trace.recording import Recording
-from faultfs.trace.tree import BLOCK, File, blocks_in
+from faultfs.trace.tree import BLOCK
 
-Call = Literal[
-    "open", "read", "write", "allocate", "truncate", "create", "rename", "remove", "sync"
-]
 FaultKind = Literal["enospc", "eio", "short", "fsync", "capacity"]
 
-CALLS: dict[FaultKind, tuple[Call, ...]] = {
-    "enospc": ("write", "allocate", "create", "rename"),
-    "eio": ("write", "read", "open", "allocate", "truncate", "create", "rename", "remove"),
-    "short": ("write",),
-    "fsync": ("sync",),
-    "capacity": ("write", "allocate"),
+CALLS: dict[FaultKind, tuple[CallKind, ...]] = {
+    kind: tuple(
+        call for call in get_args(CallKind) if list(FAULTS[kind].variants(Call(call, 0, 2)))
+    )
+    for kind in get_args(FaultKind)
 }
 """The calls that each kind of fault can hit."""
 
@@ -38,40 +29,75 @@ _WORDS = {"enospc": "ENOSPC", "eio": "EIO", "short": "a short count", "fsync": "
 
 class DiskFault(Struct, frozen=True, omit_defaults=True):
     kind: FaultKind
-    call: Call = "write"
+    call: CallKind = "write"
     skip: int = 0
     """How many such calls succeed first."""
     persistent: bool = False
     """Every later such call is hit too. After `enospc`, so is all else that needs space."""
     half_first: bool = False
-    """`enospc`: the write is short, and the next one fails."""
+    """`enospc`: the write stores its first half, and the next one fails."""
     spare_bytes: int = 0
     """`capacity`: the space that is left, from the moment of injection on."""
+    stored_bytes: int = 0
+    """`short`: the count, in place of half. `enospc`: a write stores so many and the next one
+    fails, or an `allocate` fails and leaves so many."""
+    evicts: bool = False
+    """`fsync`: the cache at once drops the data that the sync strands."""
 
     def __post_init__(self) -> None:
+        if self.kind not in CALLS:
+            raise ValueError(f"{self.kind!r} is no kind of fault. Choose from {', '.join(CALLS)}.")
         if self.call not in CALLS[self.kind]:
             raise ValueError(f"{self.kind} cannot hit {self.call}, only {CALLS[self.kind]}")
 
     def __str__(self) -> str:
         if self.kind == "capacity":
             return f"the disk has {counted(self.spare_bytes, 'byte')} free"
-        what = "a short count, then ENOSPC" if self.half_first else _WORDS[self.kind]
+        what, part = _WORDS[self.kind], counted(self.stored_bytes, "byte")
+        if self.stored_bytes:
+            what += f" after {part}" if self.kind == "enospc" else f" of {part}"
+        elif self.half_first:
+            what = "a short count, then ENOSPC"
+        what += " and the cache drops its data" * self.evicts
         return f"{self.call} {self.skip + 1} gives {what}" + ", from then on" * self.persistent
+
+    def simpler(self) -> Iterator["DiskFault"]:
+        """This fault with each of its refinements left out, for a shrink."""
+        for name in ("persistent", "half_first", "stored_bytes", "evicts"):
+            if value := getattr(self, name):
+                yield replace(self, **{name: type(value)()})
+
+
+def disk_faults(kind: FaultKind, calls: Sequence[Call], index: int) -> list[DiskFault]:
+    """Each way in which `kind` can hit `calls[index]`, if it is injected before `calls[0]`."""
+    call, earlier = calls[index], calls[:index]
+    variants = list(FAULTS[kind].variants(call))
+    if kind == "capacity":
+        spare_bytes = BLOCK * sum(each.new_blocks for each in earlier)
+        return [DiskFault(kind, spare_bytes=spare_bytes) for _ in variants]
+    skip = sum(each.kind == call.kind for each in earlier)
+    return [
+        DiskFault(
+            kind,
+            call.kind,
+            skip,
+            persistent=v.persistent,
+            stored_bytes=v.stored_bytes,
+            evicts=v.evicts,
+        )
+        for v in variants
+    ]
 
 
 def os_error(code: int, *name: str) -> OSError:
     return OSError(code, os.strerror(code), *name)
 
 
-def _rounded(size: int) -> int:
-    return blocks_in(size) * BLOCK
-
-
 class Injector:
     """Decides the fate of each call. A disk asks it just before it emits the operation."""
 
     def __init__(self, recording: Recording) -> None:
-        self.calls: list[Call] = []
+        self.log: list[Call] = []
         """Every call so far, whether or not it failed."""
         self.hits = 0
         """How many calls have failed or been cut short."""
@@ -80,10 +106,14 @@ class Injector:
         self._fault: DiskFault | None = None
         self._skip = 0
 
+    @property
+    def calls(self) -> list[CallKind]:
+        return [call.kind for call in self.log]
+
     def inject(self, fault: DiskFault) -> None:
         """Arm `fault`, counting calls from now. It replaces any other but a capacity."""
         if fault.kind == "capacity":
-            self.capacity_bytes = self.used_bytes() + fault.spare_bytes
+            self.capacity_bytes = used_blocks(self._recording.live) * BLOCK + fault.spare_bytes
         else:
             self._fault, self._skip = fault, fault.skip
 
@@ -94,54 +124,43 @@ class Injector:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Inside, calls are not logged and the armed fault spares them."""
-        fault, calls, self._fault, self.calls = self._fault, self.calls, None, []
+        fault, log, self._fault, self.log = self._fault, self.log, None, []
         try:
             yield
         finally:
-            self._fault, self.calls = fault, calls
+            self._fault, self.log = fault, log
 
-    def used_bytes(self) -> int:
-        """Every file that has a name takes its size in whole blocks, holes included."""
-        nodes = {inode: node for _, inode, node in self._recording.live.walk()}
-        return sum(_rounded(node.size) for node in nodes.values() if isinstance(node, File))
+    def outcome(self, call: Call) -> Outcome | None:
+        """What becomes of a call. None lets it run as it is."""
+        self.log.append(call)
+        outcome = None
+        if self._fault is not None and (fault := self._due(self._fault, call.kind)):
+            outcome = self._hit(fault, call)
+        if self.capacity_bytes is None or (outcome and not outcome.stored_bytes):
+            return outcome
+        rest = call._replace(length=outcome.stored_bytes) if outcome else call
+        full = within_capacity(rest, self._recording.live, self.capacity_bytes // BLOCK)
+        self.hits += full is not None
+        return full or outcome
 
-    def admit(self, call: Call) -> None:
-        """Raise the error that is due for a call that needs no space."""
-        self.calls.append(call)
-        if self._fault is not None and (fault := self._due(self._fault, call)):
-            raise os_error(errno.ENOSPC if fault.kind == "enospc" else errno.EIO)
+    def admit(self, call: Call) -> int:
+        """Raise the error that is due, or return how many of the call's bytes take effect."""
+        outcome = self.outcome(call)
+        if outcome and outcome.error:
+            raise os_error(outcome.error)
+        return outcome.stored_bytes if outcome else call.length
 
-    def admit_size(self, call: Call, inode: int, size: int) -> None:
-        """The same for `allocate` and `truncate`."""
-        self.admit(call)
-        if self.capacity_bytes is not None and size > self._room(inode, self.capacity_bytes):
-            self.hits += 1
-            raise os_error(errno.ENOSPC)
+    def _hit(self, fault: DiskFault, call: Call) -> Outcome | None:
+        half = call.length // 2 if fault.half_first or fault.kind == "short" else 0
+        variant = Variant(fault.stored_bytes or half, evicts=fault.evicts)
+        outcome = when_hit(fault.kind, variant, call)
+        if outcome and not outcome.error and fault.kind == "enospc":
+            self.inject(DiskFault("enospc", persistent=fault.persistent))
+        elif fault.persistent:
+            self._fault = replace(fault, stored_bytes=0, half_first=False)
+        return outcome
 
-    def admit_write(self, inode: int, offset: int, length: int) -> int:
-        """Return how many bytes of a write are stored, or raise."""
-        self.calls.append("write")
-        if self._fault is not None and (fault := self._due(self._fault, "write")):
-            if fault.half_first and length > 1:
-                self.inject(DiskFault("enospc", persistent=fault.persistent))
-            elif fault.kind != "short":
-                raise os_error(errno.ENOSPC if fault.kind == "enospc" else errno.EIO)
-            length = length // 2 or length
-        if self.capacity_bytes is not None:
-            fits = self._room(inode, self.capacity_bytes) - offset
-            if fits < length:
-                self.hits += 1
-                if fits <= 0:
-                    raise os_error(errno.ENOSPC)
-                return fits
-        return length
-
-    def _room(self, inode: int, capacity_bytes: int) -> int:
-        """The size that a file can reach."""
-        free_bytes = max(0, capacity_bytes - self.used_bytes()) // BLOCK * BLOCK
-        return _rounded(self._recording.live.file(inode).size) + free_bytes
-
-    def _due(self, fault: DiskFault, call: Call) -> DiskFault | None:
+    def _due(self, fault: DiskFault, call: CallKind) -> DiskFault | None:
         spread = self._skip < 0 and fault.kind == "enospc" and call in CALLS["enospc"]
         if call != fault.call and not spread:
             return None

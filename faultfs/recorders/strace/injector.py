@@ -47,7 +47,7 @@ class Injector:
             reply = self.shortener.shorten(held, call, asked.offset, outcome.stored_bytes)
         elif outcome.stored_bytes:
             self._allocate(call, task, used.inode, asked.offset + outcome.stored_bytes)
-        elif disk.variant.evicts:
+        elif outcome.evicts:
             self._evict(call, task)
         if reply is None:
             return Reply()

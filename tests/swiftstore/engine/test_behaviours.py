@@ -42,7 +42,7 @@ def test_opening_finds_the_free_pages_in_a_few_large_reads():
     engine.checkpoint()
     free_pages = engine.free_pages()
     engine.close()
-    disk.injector.calls.clear()
+    disk.injector.log.clear()
     engine, _ = start(disk, **ROOMY, cache_min_size=512, cache_max_size=1024)
     assert engine.free_pages() == free_pages
     assert disk.injector.calls.count("read") < 10

@@ -1,10 +1,13 @@
 import errno
 
+import msgspec
 import pytest
 
 from faultfs import Crashed, DiskFault, SimDisk
 from faultfs.explore import PowerLoss, evict
+from faultfs.faults import ERRORS, FAULTS
 from faultfs.models import MODELS
+from faultfs.recorders.simdisk import disk_faults
 from faultfs.trace.operations import Create, Sync, Write
 from faultfs.trace.tree import BLOCK
 
@@ -102,6 +105,50 @@ def test_a_disk_that_fills_in_a_write_refuses_all_that_needs_space(disk, file):
     assert code_of(file.write, 2, b"cd") == errno.ENOSPC
     assert code_of(disk.open, "b", create=True) == errno.ENOSPC
     assert code_of(disk.remove, "a") is None
+
+
+def test_a_full_disk_can_stop_a_write_at_any_count_and_then_have_space_again(disk, file):
+    disk.inject(DiskFault("enospc", stored_bytes=3))
+    assert file.write(0, b"abcd") == 3
+    assert [code_of(file.write, 3, b"d") for _ in range(2)] == [errno.ENOSPC, None]
+
+
+def test_a_failed_allocation_leaves_its_part_once(disk, file):
+    disk.inject(DiskFault("enospc", "allocate", persistent=True, stored_bytes=BLOCK))
+    assert [code_of(file.allocate, 4 * BLOCK) for _ in range(2)] == [errno.ENOSPC] * 2
+    assert file.size() == BLOCK
+
+
+def test_a_failed_sync_can_evict_at_once(disk, file):
+    file.write(0, b"new")
+    disk.inject(DiskFault("fsync", "sync", evicts=True))
+    assert (code_of(file.sync), file.read(0, 9)) == (errno.EIO, bytes(3))
+
+
+@pytest.mark.parametrize("kind", ERRORS)
+def test_each_listed_fault_hits_the_call_that_it_was_listed_for(kind):
+    def work(disk):
+        file = disk.open("f", create=True)
+        file.write(0, bytes(5000))
+        file.allocate(5 * BLOCK)
+        file.write(5 * BLOCK, b"tail")
+        file.sync()
+
+    work(plain := SimDisk())
+    log = plain.injector.log
+    faults = [(i, fault) for i in range(len(log)) for fault in disk_faults(kind, log, i)]
+    assert len(faults) == sum(len(list(FAULTS[kind].variants(call))) for call in log) > 0
+    for index, fault in faults:
+        disk = SimDisk()
+        disk.inject(fault)
+        code_of(work, disk)
+        assert disk.trace().ops[:index] == plain.trace().ops[:index], fault
+        assert disk.trace().ops[index : index + 1] != plain.trace().ops[index : index + 1], fault
+
+
+def test_a_fault_as_the_first_case_format_stored_it_still_loads(disk, file):
+    disk.inject(msgspec.json.decode('{"kind": "enospc", "half_first": true}', type=DiskFault))
+    assert (file.write(0, b"abcd"), code_of(file.write, 2, b"cd")) == (2, errno.ENOSPC)
 
 
 def test_capacity_limits_growth_but_not_overwriting():

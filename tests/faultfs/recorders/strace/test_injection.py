@@ -24,9 +24,8 @@ def sweep(recorder):
             if wanted(variant := injection.variant):
                 recorded = recorder(workload, files, injection=injection, may_fail=True)
                 assert recorded.injected, injection
-                runs[
-                    injection.call + " short" * bool(variant.stored_bytes) + "!" * variant.evicts
-                ] = recorded
+                how = " short" * bool(variant.stored_bytes) + " evicts" * variant.evicts
+                runs[injection.call + how] = recorded
         return runs
 
     return run
