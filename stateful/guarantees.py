@@ -10,8 +10,8 @@ from swiftstore import LOG_FILE, PAGE_FILE, DamageError, StoreReader
 GUARANTEES = {
     "opens": "After any crash the store opens with no manual step, on a disk that works.",
     "atomic": "A transaction is wholly there or wholly absent, across queues.",
-    "prefix": "The queues equal the model after some prefix of the commit order.",
-    "durable": "That prefix holds every acknowledged commit, within the mode's promise.",
+    "prefix": "The queues hold just what the commits up to some point left, with no gap.",
+    "durable": "Every acknowledged commit is still there, within the mode's promise.",
     "stable": "What one recovery has shown, no later crash takes back.",
     "sound-files": "The raw files hold what the model holds; each page has one owner or is free.",
     "honest": "No commit is acknowledged falsely after a disk error; damage is never served.",

@@ -13,18 +13,20 @@ def messages_text(messages: Iterable[Stored], flags: bool = False) -> str:
     if len(texts) > _MOST_MESSAGES:
         half = _MOST_MESSAGES // 2
         texts[half:-half] = [f"… {len(texts) - 2 * half} more …"]
-    return f"[{', '.join(texts)}]"
+    return ", ".join(texts) or "no messages"
 
 
 def store_text(number: int, contents: Contents, flags: bool = False) -> str:
-    queues = (f"{name}: {messages_text(contents[name], flags)}" for name in sorted(contents))
-    return f"commit {number} · {'  '.join(queues) or 'no queues'}"
+    queues = (f"queue {name}: {messages_text(contents[name], flags)}" for name in sorted(contents))
+    return f"after commit {number} · {' · '.join(queues) or 'no queues'}"
 
 
 def _message_text(message: Stored, flags: bool) -> str:
-    text = f"#{message.id} {len(message.body)} B {crc32(message.body) & 0xFFFF:04x}"
+    facts = [f"{len(message.body):,} B", f"checksum {crc32(message.body) & 0xFFFF:04x}"]
     if message.expires_at is not None:
-        text += f" expires at {message.expires_at:g}"
+        facts.append(f"expires at {message.expires_at:g}")
     if message.delivery_count:
-        text += f" returned {message.delivery_count}x"
-    return text + " flagged" * (flags and message.possibly_delivered)
+        facts.append(f"returned {message.delivery_count}x")
+    if flags and message.possibly_delivered:
+        facts.append("possibly delivered")
+    return f"message {message.id} ({', '.join(facts)})"

@@ -32,6 +32,7 @@ class Shared:
     shard: Shard | None
     out: Path
     baseline: Report | None
+    verbose: bool
 
 
 def add_shared(parser: argparse.ArgumentParser, faults: Collection[str], time_help: str) -> None:
@@ -53,6 +54,7 @@ def add_output(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, default=DEFAULT_OUT, metavar="DIR", help=summary)
     summary = "fail only on findings that this earlier report does not have"
     add("--baseline", type=Path, metavar="REPORT.json", help=summary)
+    add("--verbose", action="store_true", help="print the whole report, not only its answer")
 
 
 def read_shared(args: argparse.Namespace, faults: Collection[str]) -> Shared:
@@ -72,6 +74,7 @@ def read_shared(args: argparse.Namespace, faults: Collection[str]) -> Shared:
         shard=args.shard,
         out=args.out,
         baseline=args.baseline and load_report(args.baseline),
+        verbose=args.verbose,
     )
 
 

@@ -37,7 +37,7 @@ def main(args: argparse.Namespace) -> int:
     if report.interrupted:
         report.interrupted = False
         report.inconclusive.append("A run was interrupted before it was done.")
-    return conclude(report, cases, args.out, baseline)
+    return conclude(report, cases, args.out, baseline, args.verbose)
 
 
 def _load(path: Path) -> Report:

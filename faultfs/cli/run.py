@@ -66,7 +66,7 @@ def main(args: argparse.Namespace) -> int:
             from faultfs import kernel
 
             report, cases = kernel.examine(program, options, args.kernel, advance)
-    return conclude(report, cases, shared.out, shared.baseline)
+    return conclude(report, cases, shared.out, shared.baseline, shared.verbose)
 
 
 def _program(args: argparse.Namespace) -> Program:

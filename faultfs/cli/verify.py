@@ -52,4 +52,4 @@ def main(args: argparse.Namespace) -> int:
     )
     with progress("verify") as advance:
         report, cases = examine(machine, wanted, advance)
-    return conclude(report, cases, shared.out, shared.baseline)
+    return conclude(report, cases, shared.out, shared.baseline, shared.verbose)

@@ -20,16 +20,20 @@ from faultfs.report.verdict import exit_code, identity, settle
 
 
 def conclude(
-    report: Report, cases: Mapping[str, Case], out: Path, baseline: Report | None = None
+    report: Report,
+    cases: Mapping[str, Case],
+    out: Path,
+    baseline: Report | None = None,
+    verbose: bool = False,
 ) -> int:
     """End a command: publish the report, print it, and return the exit status."""
     try:
         publish(report, cases, out, baseline)
     except UsageError:
-        print_report(report, sys.stdout, written=False)
+        print_report(report, sys.stdout, written=False, verbose=verbose)
         raise
     try:
-        print_report(report, sys.stdout)
+        print_report(report, sys.stdout, verbose=verbose)
         sys.stdout.flush()
     except BrokenPipeError:
         # A reader such as `head` has seen enough. The exit status must still be the verdict's.
@@ -45,7 +49,7 @@ def publish(
     This fills in `report.verdict`, `report.folder`, and each finding's `case` and `known`.
     """
     settle(report, baseline)
-    report.folder = str(out)
+    report.folder = os.path.abspath(out)
     report.versions = {**documents.versions(), **report.versions}
     folder.check_folder(out)
     try:

@@ -5,7 +5,7 @@ from faultfs.faults.fault import Call, CallKind, Fault, Variant
 
 __all__ = ["ERRORS", "FAULTS", "NO_FAULT", "Call", "CallKind", "Fault", "Variant", "rank"]
 
-FAULTS = {
+FAULTS: dict[str, Fault] = {
     module.FAULT.name: module.FAULT
     for module in (kill, power, recovery, short, enospc, eio, capacity, fsync, damage)
 }

@@ -1,86 +1,100 @@
-"""The answer in a sentence, for each mode or file system."""
+"""What was seen, in sentences, for each mode or file system."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
-from faultfs.report.schema import Cell, Finding, Mode, Outcome, Report
+from faultfs.faults import NO_FAULT, rank
+from faultfs.report.schema import Cell, Finding, Outcome, Report
 from faultfs.report.verdict import doubts, worst
-from faultfs.report.words import NO_FAULT, fault_in_sentence, line, listed
+from faultfs.report.words import capitalised, fault_in_sentence, listed, mode_label
 from faultfs.text import counted
 
-ANY_MODEL = "any file system"
+_HARMS: dict[Outcome, str] = {
+    "corrupt": "the data was corrupt after {}",
+    "lost": "acknowledged data was lost after {}",
+    "inconclusive": "there is no verdict for {}",
+    "allowed": "acknowledged data was lost, as allowed, after {}",
+}
+_MAX_NAMED_FAULTS = 4
 
 
 @dataclass(frozen=True)
 class Answer:
-    name: str
     outcome: Outcome
     sentence: str
-    promise: str = ""
-    configured: bool = False
 
 
-def answers(report: Report) -> list[Answer]:
+def answers(report: Report) -> list[tuple[str, Answer]]:
+    """Each answer once, with the modes or file systems for which it holds."""
     if report.modes:
-        return [_for_mode(report, name, mode) for name, mode in report.modes.items()]
-    models = dict.fromkeys(cell.model for cell in report.grid if cell.model)
-    return [_for_model(report, model) for model in models or [""]]
+        found = {mode_label(report, name): for_mode(report, name) for name in report.modes}
+    else:
+        models = dict.fromkeys(cell.model for cell in report.grid if cell.model)
+        found = {model: _for_model(report, model) for model in models or [""]}
+    names: dict[Answer, list[str]] = {}
+    for name, answer in found.items():
+        names.setdefault(answer, []).append(name)
+    if len(names) == 1:
+        return [("result", answer) for answer in names]
+    where = "" if report.modes else "on "
+    return [(where + listed(group), answer) for answer, group in names.items()]
 
 
-def _for_mode(report: Report, name: str, mode: Mode) -> Answer:
+def for_mode(report: Report, name: str) -> Answer:
     cells = [cell for cell in report.grid if cell.mode == name]
     findings = [finding for finding in report.findings if finding.mode == name]
-    outcome, sentence = _judge(report, cells, findings)
-    states = counted(mode.states_checked, "crash state")
-    if outcome == "pass":
-        sentence = f"Lost nothing acknowledged, and broke no guarantee, in {states}."
-    elif outcome == "allowed" and mode.acked_lost_max:
-        sentence += f" The worst of {states} lost {counted(mode.acked_lost_max, 'commit')}."
-    promise = mode.promise and f"Its promise: {line(mode.promise)}"
-    return Answer(line(name) or "default", outcome, sentence, promise, mode.configured)
+    return _answer(report, cells, findings, report.modes[name].acked_lost_max)
 
 
 def _for_model(report: Report, model: str) -> Answer:
     cells = [cell for cell in report.grid if cell.model in (model, "")]
-    findings = [] if cells else report.findings
-    return Answer(line(model) or ANY_MODEL, *_judge(report, cells, findings))
+    return _answer(report, cells, [] if cells else report.findings, 0)
+
+
+def _answer(report: Report, cells: list[Cell], findings: list[Finding], lost: int) -> Answer:
+    cells = [c for c in cells if c.outcome != "unchecked" and (c.states or c.outcome != "pass")]
+    seen = [(cell.fault, cell.outcome) for cell in cells]
+    seen += [(finding.fault, finding.kind) for finding in findings]
+    by_fault = {
+        fault: worst(outcome for other, outcome in seen if other == fault)
+        for fault in sorted(dict(seen), key=rank)
+    }
+    if not by_fault:
+        return Answer("inconclusive", "No crash state was checked.")
+    overall = worst(by_fault.values())
+    clauses = []
+    if by_fault.pop(NO_FAULT, "pass") in ("lost", "corrupt"):
+        clauses.append("the check failed with no crash at all")
+    for outcome, phrase in _HARMS.items():
+        faults = [fault for fault in by_fault if by_fault[fault] == outcome]
+        if named := [fault_in_sentence(f) + _only_on(cells, f, outcome) for f in faults]:
+            clauses.append(phrase.format(listed(named, "or")))
+    if overall == "allowed" and lost:
+        clauses.append(f"the worst state of this run lost {counted(lost, 'commit')}")
+    if sound := [fault for fault in by_fault if by_fault[fault] == "pass"]:
+        clauses.append(f"no check failed after {_sound(sound, others=bool(clauses))}")
+    if overall in ("pass", "allowed") and (doubts(report) or _has_gaps(report, by_fault)):
+        overall = "inconclusive"
+        clauses.append("that is not enough for a verdict")
+    sentences = " ".join(f"{capitalised(clause)}." for clause in clauses)
+    return Answer(overall, sentences or "No check failed.")
+
+
+def _sound(faults: list[str], others: bool) -> str:
+    if len(faults) > _MAX_NAMED_FAULTS:
+        return f"any of the {len(faults)}{' other' * others} faults"
+    return listed(map(fault_in_sentence, faults), "or")
+
+
+def _only_on(cells: Iterable[Cell], fault: str, outcome: Outcome) -> str:
+    """The file systems with this outcome, unless all have it."""
+    models = {cell.model: cell.outcome for cell in cells if cell.fault == fault and cell.model}
+    hit = [model for model in models if models[model] == outcome]
+    return f" (on {listed(hit)})" if 0 < len(hit) < len(models) else ""
 
 
 def _has_gaps(report: Report, checked: Container[str]) -> bool:
     """A finding in one mode can end the run before it has tried every fault in the others."""
-    return bool(report.modes) and any(fault not in checked for fault in report.scope.faults)
-
-
-def _judge(report: Report, cells: list[Cell], findings: list[Finding]) -> tuple[Outcome, str]:
-    seen: list[tuple[str, Outcome]] = [
-        (cell.fault, cell.outcome) for cell in cells if cell.states or cell.outcome != "pass"
-    ]
-    seen += [(finding.fault, finding.kind) for finding in findings]
-    by_fault = {
-        fault: worst(outcome for other, outcome in seen if other == fault) for fault, _ in seen
-    }
-    if not by_fault:
-        return "inconclusive", "No crash state was checked."
-    overall = worst(by_fault.values())
-    if overall in ("pass", "allowed") and (doubts(report) or _has_gaps(report, by_fault)):
-        loss = ", beyond the loss that is allowed" if overall == "allowed" else ""
-        return (
-            "inconclusive",
-            f"Nothing went wrong{loss}, but there is no verdict.",
-        )
-    phrases = {
-        "corrupt": "is corrupted by {}",
-        "lost": "loses acknowledged data to {}",
-        "inconclusive": "has no verdict for {}",
-        "allowed": "can lose acknowledged commits to {}, as it allows",
-    }
-    if not report.modes:
-        phrases["pass"] = "survives {}"
-    broken_unharmed = by_fault.pop(NO_FAULT, "pass") in ("lost", "corrupt")
-    clauses = ["goes wrong with no crash at all"] * broken_unharmed + [
-        phrase.format(listed(faults))
-        for outcome, phrase in phrases.items()
-        if (faults := [fault_in_sentence(name) for name in by_fault if by_fault[name] == outcome])
-    ]
-    sentence = "; ".join(clauses)
-    return overall, f"{sentence[:1].upper()}{sentence[1:]}."
+    reached = {cell.fault for cell in report.grid if cell.states}
+    wanted = report.scope.faults if report.command == "verify" else reached - {NO_FAULT}
+    return bool(report.modes) and any(fault not in checked for fault in wanted)

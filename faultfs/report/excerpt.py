@@ -28,11 +28,22 @@ def excerpt(operations: Sequence[Operation]) -> list[tuple[int, Operation] | str
     return rows
 
 
+def setup_length(operations: Sequence[Operation]) -> int:
+    """How many operations come before a machine's first step, and play no part in the crash."""
+    if all(op.step is None for op in operations):
+        return 0
+    return next(
+        index
+        for index, op in enumerate(operations)
+        if op.step is not None or op.kind == "cut" or op.fate in HARMED
+    )
+
+
 def _by_interest(operations: Sequence[Operation]) -> Iterator[int]:
     cuts = [index for index, op in enumerate(operations) if op.kind == "cut"]
     end = cuts[-1] if cuts else len(operations)
     harmed = [index for index, op in enumerate(operations) if op.fate in HARMED]
-    before = range(end - 1, -1, -1)
+    before = range(end - 1, setup_length(operations) - 1, -1)
     yield from cuts[-_CONTEXT - 1 :]
     yield from chain(harmed[:_CONTEXT], harmed[-_CONTEXT:])
     yield from islice((index for index in before if operations[index].kind == "ack"), 1)

@@ -4,8 +4,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from faultfs.report import words
 from faultfs.report.folder import SIGNATURE
+from faultfs.report.grid import finding_behind
 from faultfs.report.schema import Cell, Finding, Report
-from faultfs.report.terminal import finding_text
+from faultfs.report.terminal import finding_text, overview_text
 from faultfs.report.verdict import doubts, new_findings
 from faultfs.text import counted
 
@@ -15,6 +16,8 @@ _KNOWN = "known from the baseline"
 def junit(report: Report) -> str:
     root = Element("testsuites", name="faultfs")
     suite = SubElement(root, "testsuite", name=words.subject(report))
+    if report.date:
+        suite.set("timestamp", words.line(report.date))
     _add_run(suite, report)
     for finding in report.findings:
         _add_finding(suite, report, finding, allowed=False)
@@ -43,21 +46,20 @@ def _add_run(suite: Element, report: Report) -> None:
     test = _test(suite, report, "", "the run is conclusive")
     if reasons := [words.line(doubt) for doubt in doubts(report)]:
         SubElement(test, "error", type="inconclusive", message=reasons[0]).text = "\n".join(reasons)
-    scope = [f"{label}: {text}" for label, text in words.scope(report)]
-    scope += [f"not tested: {item}" for item in words.not_tested(report)]
-    SubElement(test, "system-out").text = "\n".join([*scope, *map(words.line, report.notes)])
+    SubElement(test, "system-out").text = overview_text(report)
 
 
 def _add_finding(suite: Element, report: Report, finding: Finding, allowed: bool) -> None:
     name = f"{'allowed loss' if allowed else 'finding'} {words.line(finding.id)}"
     test = _test(suite, report, finding.mode, f"{name}: {words.title(finding)}")
-    text = finding_text(finding, words.case_path(report, finding), allowed=allowed)
+    case, statement = words.case_path(report, finding), report.guarantees.get(finding.guarantee, "")
+    text = finding_text(finding, case, allowed=allowed, statement=statement)
     if finding.known:
         SubElement(test, "skipped", message=_KNOWN)
     if allowed or finding.known:
         SubElement(test, "system-out").text = text
     else:
-        message = words.line(finding.summary)
+        message = words.line(" Fix: ".join([finding.summary, *finding.advice[:1]]))
         SubElement(test, "failure", type=finding.kind, message=message).text = text
 
 
@@ -72,9 +74,12 @@ def _add_cell(suite: Element, report: Report, cell: Cell, new: list[Finding]) ->
         if has_baseline and not any(_explains(finding, cell) for finding in new):
             SubElement(test, "skipped", message=_KNOWN)
         else:
-            SubElement(test, "failure", type=cell.outcome, message=f"{cell.outcome}, in {states}")
-    elif not cell.states:
-        SubElement(test, "skipped", message="no state was checked")
+            behind = finding_behind(report, cell)
+            see = f" See finding {words.line(behind.id)}." if behind else ""
+            message = f"In some of {states}, {words.OUTCOMES[cell.outcome][1]}.{see}"
+            SubElement(test, "failure", type=cell.outcome, message=message)
+    elif cell.outcome == "unchecked" or not cell.states:
+        SubElement(test, "skipped", message="not checked")
 
 
 def _explains(finding: Finding, cell: Cell) -> bool:

@@ -182,7 +182,7 @@ class Report(Struct, kw_only=True):
     merged_shards: list[Shard] = []
     """The shards that a merged report holds."""
     folder: str = ""
-    """Where the report was written, as the user named it. Replay commands start with it."""
+    """Where the report was written. Replay commands start with it."""
     workers: int = 1
     versions: dict[str, str] = {}
     states_checked: int = 0

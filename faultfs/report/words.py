@@ -1,30 +1,41 @@
-"""The wording that all renderings share. Whatever it returns is one line of printable text."""
+"""The wording that all renderings share. Whatever it returns is printable text."""
 
 import os
 import re
 import shlex
+from collections.abc import Iterable
+from datetime import datetime
 
+from faultfs.faults import FAULTS, NO_FAULT
 from faultfs.report.schema import Confirmation, Finding, Report
-from faultfs.report.verdict import new_findings
+from faultfs.report.verdict import doubts, new_findings
 from faultfs.text import counted, printable, shortened
 
 MAX_LINE_CHARS = 2_000
 MAX_BLOCK_CHARS = 20_000
 
-NO_FAULT = "none"
-_FAULTS = {
-    NO_FAULT: "no crash at all",
-    "kill": "process kill",
-    "power": "power loss",
-    "short": "short write",
-    "enospc": "full disk",
-    "capacity": "limited capacity",
-    "eio": "I/O error",
-    "fsync": "failed fsync",
-    "recovery": "crash in recovery",
-    "damage": "damage at rest",
+OUTCOMES = {
+    "pass": ("ok", "was checked, and held in every state"),
+    "allowed": ("allowed", "acknowledged data was lost, within what the mode promises"),
+    "lost": ("LOST", "the recovered data is sound, but something acknowledged is gone"),
+    "corrupt": ("CORRUPT", "the recovered data is wrong, or recovery failed"),
+    "inconclusive": ("unsure", "no verdict"),
+    "unchecked": ("-", "not checked"),
 }
-_ARTICLES = {"eio": "an ", **dict.fromkeys(("short", "enospc", "fsync", "recovery"), "a ")}
+"""The word for each outcome in a cell, and what it means."""
+
+FATES = {
+    "durable": ("synced", "a sync had made it safe"),
+    "kept": ("kept", "survived without the help of a sync"),
+    "lost": ("lost", "none of it reached the disk"),
+    "torn": ("torn", "a part of it reached the disk"),
+    "garbled": ("garbled", "garbage is in its place"),
+    "failed": ("failed", "it got the injected error"),
+    "later": ("not reached", "the crash came first"),
+}
+"""The word for what became of an operation, and what it means."""
+
+_CODE = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
 
 def block(text: str, limit_chars: int = MAX_BLOCK_CHARS) -> str:
@@ -34,28 +45,69 @@ def block(text: str, limit_chars: int = MAX_BLOCK_CHARS) -> str:
 
 
 def line(text: str, limit_chars: int = MAX_LINE_CHARS) -> str:
-    return block(text, limit_chars).replace("\n", r"\n").replace("\t", r"\t")
+    """Prose or a command on one line."""
+    parts = re.split(r"[\n\t]", block(text.replace("\r\n", "\n"), limit_chars))
+    return " ".join(filter(None, map(str.strip, parts)))
 
 
-def listed(names: list[str]) -> str:
-    return line(" and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])))
+def file_name(name: str, limit_chars: int = MAX_LINE_CHARS) -> str:
+    """A path on one line. Its white space is spelled out, since it is part of the name."""
+    return block(name, limit_chars).replace("\n", r"\n").replace("\t", r"\t")
 
 
-def fault_name(fault: str) -> str:
-    return _FAULTS.get(fault) or line(fault)
+def code_spans(text: str) -> list[tuple[str, bool]]:
+    """The pieces of a sentence, each with whether it stood between backticks."""
+    return [(piece, index % 2 == 1) for index, piece in enumerate(_CODE.split(text)) if piece]
 
 
-def fault_in_sentence(fault: str) -> str:
-    return _ARTICLES.get(fault, "") + fault_name(fault)
+def listed(names: Iterable[str], conjunction: str = "and") -> str:
+    *first, last = list(names) or [""]
+    return line(f"{', '.join(first)} {conjunction} {last}" if first else last)
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def fault_name(fault: str) -> str:
+    if fault in FAULTS:
+        return FAULTS[fault].title
+    return "no crash at all" if fault == NO_FAULT else line(fault)
+
+
+def fault_in_sentence(fault: str) -> str:
+    article = FAULTS[fault].article if fault in FAULTS else ""
+    return f"{article} {fault_name(fault)}".lstrip()
+
+
+def fault_meaning(fault: str) -> str:
+    return FAULTS[fault].meaning if fault in FAULTS else ""
+
+
+def site(text: str) -> str:
+    """A source line. Recorders join it to its caller with `<`."""
+    return line(text, 200).replace(" < ", ", called from ")
+
+
+def mode_label(report: Report, name: str) -> str:
+    configured = name in report.modes and report.modes[name].configured
+    return line(name, 80) + " (configured)" * configured
+
+
 def subject(report: Report) -> str:
     shard = report.shard and f", shard {report.shard.index} of {report.shard.count}"
     return f"faultfs {report.command} {line(report.target, 200)}{shard or ''}"
+
+
+def date(report: Report) -> str:
+    try:
+        return f"{datetime.fromisoformat(report.date):%Y-%m-%d %H:%M %Z}".rstrip()
+    except ValueError:
+        return line(report.date, 40)
 
 
 def headline(report: Report) -> str:
@@ -68,6 +120,18 @@ def headline(report: Report) -> str:
     return f"{found} in {counted(report.states_checked, 'crash state')}"
 
 
+def warnings(report: Report) -> list[tuple[str, str]]:
+    """What must stand beside the verdict, as labelled lines."""
+    rows = [("planted bug", report.planted)] if report.planted else []
+    label = "not settled" if new_findings(report) else "no verdict"
+    rows += [(label, doubt) for doubt in doubts(report)]
+    rows += [("limit hit", cap) for cap in report.caps]
+    if report.flips:
+        times = counted(report.flips, "time")
+        rows.append(("unsteady", f"The check both failed and passed one state, {times}."))
+    return [(label, line(text)) for label, text in rows]
+
+
 def status(finding: Finding, allowed: bool) -> str:
     return "ALLOWED" if allowed else "KNOWN" if finding.known else "FAILED"
 
@@ -75,8 +139,24 @@ def status(finding: Finding, allowed: bool) -> str:
 def title(finding: Finding) -> str:
     broken = f"{finding.guarantee} ({finding.kind})" if finding.guarantee else finding.kind
     mode = finding.mode and f"mode {finding.mode}"
-    parts = [broken, mode, fault_name(finding.fault), ", ".join(finding.models)]
+    models = ", ".join(finding.models)
+    parts = [broken, file_name(finding.file), mode, fault_name(finding.fault), models]
     return line(" · ".join(filter(None, parts)))
+
+
+def terms(finding: Finding, statement: str = "") -> list[tuple[str, str]]:
+    """The words of a finding's title, each with its meaning. `statement` is its guarantee's."""
+    rows = [
+        (line(finding.guarantee, 40), line(statement)),
+        (finding.kind, f"{capitalised(OUTCOMES[finding.kind][1])}."),
+        (fault_name(finding.fault), fault_meaning(finding.fault)),
+    ]
+    return [(term, meaning) for term, meaning in rows if meaning]
+
+
+def frequency(finding: Finding) -> str:
+    again = f", and {counted(finding.repeats, 'time')} in a row when run again"
+    return f"in {counted(finding.states, 'crash state')}{again if finding.repeats else ''}"
 
 
 def confirmation(attempt: Confirmation) -> str:
@@ -90,9 +170,8 @@ def case_path(report: Report, finding: Finding) -> str:
 
 
 def replay_command(case: str) -> str:
-    """A command that a shell reads back as exactly this path. Empty if there is no case."""
-    if case.startswith("-"):
-        case = f"./{case}"
+    """A command that a shell in any folder reads back as this path. Empty if there is no case."""
+    case = case and os.path.abspath(case)
     if case.isprintable():
         return case and f"faultfs replay {shlex.quote(case)}"
     raw = case.encode(errors="surrogateescape" if _is_path(case) else "replace")
@@ -102,42 +181,3 @@ def replay_command(case: str) -> str:
 
 def _is_path(text: str) -> bool:
     return not re.search("[\ud800-\udc7f\udd00-\udfff]", text)
-
-
-def scope(report: Report) -> list[tuple[str, str]]:
-    """What the run covered, as labelled lines."""
-    covered = report.scope
-    nouns = ("history", "histories") if report.command == "verify" else ("recording", "")
-    size = [
-        counted(covered.histories, *nouns),
-        counted(covered.cut_points, "cut point"),
-        counted(covered.distinct_states, "distinct state"),
-        "exhaustive" if covered.exhaustive else "sampled",
-    ]
-    run = [f"seed {report.seed}", counted(report.workers, "worker"), f"{report.seconds:.1f} s"]
-    if shards := report.merged_shards:
-        run.append(f"{len(shards)} of {shards[0].count} shards merged")
-    rows = [
-        ("checked", ", ".join(size)),
-        ("faults", ", ".join(map(fault_name, covered.faults))),
-        ("models", ", ".join(covered.models)),
-        ("devices", "; ".join(covered.devices)),
-        ("cuts in", ", ".join(f"{phase} {cuts:,}" for phase, cuts in _phases(report).items())),
-        ("run", ", ".join(run)),
-    ]
-    return [(label, line(text)) for label, text in rows if text]
-
-
-def not_tested(report: Report) -> list[str]:
-    """What the run left out, and the faults that it was asked for but did not get to."""
-    reached = {cell.fault for cell in report.grid if cell.states}
-    missed = [fault_name(fault) for fault in report.scope.faults if fault not in reached]
-    return [*map(line, report.scope.not_tested), *(f"{name} (no state reached)" for name in missed)]
-
-
-def _phases(report: Report) -> dict[str, int]:
-    total: dict[str, int] = {}
-    for mode in report.modes.values():
-        for phase, cuts in mode.phases.items():
-            total[phase] = total.get(phase, 0) + cuts
-    return total

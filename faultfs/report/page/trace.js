@@ -8,10 +8,9 @@ const CAPTION_COLUMN_PX = 68;
 const MAX_FIXED_LANES = 8;
 const HARMED = ["lost", "torn", "garbled", "failed"];
 const LANE_LABELS = new Map([["", "acknowledgements"], [".", ". (the directory)"]]);
-const KINDS = { write: "write", size: "size change", name: "name change", sync: "sync", ack: "acknowledgement", cut: "the cut" };
-const FATES = { durable: "synced", kept: "kept", lost: "lost", torn: "torn", garbled: "garbled", failed: "failed", later: "not reached" };
+const KINDS = { write: "write", size: "size change", name: "name change", sync: "sync", ack: "acknowledgement", other: "other call" };
 
-const { strings, traces } = JSON.parse(document.getElementById("traces").textContent);
+const { strings, traces, fates } = JSON.parse(document.getElementById("traces").textContent);
 
 function make(tag, className, ...children) {
   const element = document.createElement(tag);
@@ -20,16 +19,18 @@ function make(tag, className, ...children) {
   return element;
 }
 
-function unpack(numbers) {
-  return Array.from({ length: numbers.length / 6 }, (_, index) => {
-    const [kind, file, text, fate, site] = numbers.slice(6 * index, 6 * index + 5).map((n) => strings[n]);
-    return { index, kind, file, text, fate, site, step: numbers[6 * index + 5] };
+// `index` counts from the first operation that is not folded away, and `number` from the trace's.
+function unpack(numbers, folded) {
+  return Array.from({ length: numbers.length / 6 - folded }, (_, index) => {
+    const at = 6 * (folded + index);
+    const [kind, file, text, fate, site] = numbers.slice(at, at + 5).map((n) => strings[n]);
+    return { index, number: folded + index + 1, kind, file, text, fate, site, step: numbers[at + 5] };
   });
 }
 
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 const laneOf = (op) => (op.kind === "ack" ? "" : op.file || "(all files)");
-const describe = (op) => [op.file, op.text, FATES[op.fate]].filter(Boolean).join(" · ");
+const describe = (op) => [op.file, op.text, fates[op.fate]?.[0]].filter(Boolean).join(" · ");
 
 function lanesOf(ops) {
   const names = new Set(ops.filter((op) => op.kind !== "cut").map(laneOf));
@@ -37,14 +38,15 @@ function lanesOf(ops) {
 }
 
 class Trace {
-  constructor(root) {
-    this.ops = unpack(traces[root.dataset.trace]);
+  constructor(root, folded) {
+    this.ops = unpack(traces[root.dataset.trace], folded);
     this.steps = [...root.parentElement.querySelectorAll(".steps li")];
     this.allLanes = lanesOf(this.ops);
     this.harmed = this.ops.filter((op) => HARMED.includes(op.fate));
     this.cut = this.ops.findLast((op) => op.kind === "cut") ?? this.ops.at(-1);
     this.selected = (this.harmed[0] ?? this.cut).index;
     this.first = null;
+    this.firstInStep = this.ops.findIndex((op) => op.step >= 0);
     this.lanes = make("div", "lanes");
     this.lanes.setAttribute("role", "group");
     this.lanes.ariaLabel = "Trace. The arrow keys move between operations.";
@@ -52,7 +54,7 @@ class Trace {
     this.detail = make("div", "selected");
     this.detail.setAttribute("role", "status");
     this.controls = this.makeControls();
-    root.append(this.lanes, this.controls, this.makeLegend(), this.detail);
+    root.replaceChildren(this.lanes, this.controls, this.makeLegend(), this.detail);
   }
 
   makeControls() {
@@ -68,11 +70,13 @@ class Trace {
   }
 
   makeLegend() {
-    const entries = (field, names, shape) =>
-      Object.keys(names)
-        .filter((key) => this.ops.some((op) => op[field] === key))
-        .map((key) => make("span", "", make("span", `mark ${shape} ${key}`), names[key]));
-    return make("div", "legend", ...entries("kind", KINDS, ""), ...entries("fate", FATES, "write"));
+    const occurs = (field) => ([key]) => this.ops.some((op) => op[field] === key);
+    const entry = (mark, ...words) => make("span", "", make("span", `mark ${mark}`), make("span", "", ...words));
+    const kinds = Object.entries(KINDS).filter(occurs("kind")).map(([key, word]) => entry(`${key} shape`, word));
+    const outcomes = Object.entries(fates)
+      .filter(occurs("fate"))
+      .map(([key, [word, meaning]]) => entry(`write ${key}`, make("b", "", word), `: ${meaning}`));
+    return make("div", "", make("div", "legend", ...kinds), make("div", "legend", ...outcomes));
   }
 
   press(event) {
@@ -90,7 +94,7 @@ class Trace {
   }
 
   draw() {
-    const width = this.lanes.clientWidth;
+    const width = (this.width = this.lanes.clientWidth);
     this.count = clamp(Math.floor(width / MIN_COLUMN_PX), 1, this.ops.length);
     this.column = Math.min(width / this.count, MAX_COLUMN_PX);
     this.lanes.classList.toggle("roomy", this.column >= CAPTION_COLUMN_PX);
@@ -104,19 +108,21 @@ class Trace {
     this.lanes.replaceChildren(
       this.drawRuler(shown),
       ...lanes.map((name) => this.drawLane(name, shown)),
-      ...shown.filter((op) => op.kind === "cut").map((op) => this.drawOperation(op)),
+      ...shown.filter((op) => op.kind === "cut").map((op) => this.drawCut(op)),
     );
     if (focused) this.lanes.querySelector("[aria-current]").focus({ preventScroll: true });
     this.controls.style.display = this.count < this.ops.length ? "" : "none";
     this.slider.value = this.selected;
-    const [from, to, all] = [this.first + 1, this.first + this.count, this.ops.length].map((n) => n.toLocaleString("en"));
+    const [from, to, all] = [shown[0], shown.at(-1), this.ops.at(-1)].map((op) => op.number.toLocaleString("en"));
     this.range.textContent = `${from} to ${to} of ${all}`;
     this.drawDetail(this.ops[this.selected]);
   }
 
+  // In percent, so that the picture also fits on paper.
   place(element, index, columns) {
-    element.style.left = `${(index - this.first) * this.column}px`;
-    element.style.width = `${columns * this.column - 1}px`;
+    const percent = (100 * this.column) / this.width;
+    element.style.left = `${(index - this.first) * percent}%`;
+    element.style.width = `calc(${columns * percent}% - 1px)`;
     return element;
   }
 
@@ -128,7 +134,7 @@ class Trace {
     const starts = shown.filter((op, at) => at === 0 || (op.kind !== "cut" && op.step !== shown[at - 1].step));
     const spans = starts.map((op, at) => {
       const end = starts[at + 1]?.index ?? this.first + this.count;
-      const text = this.steps[op.step] ? `${op.step + 1} ${this.stepText(op)}` : "outside the steps";
+      const text = this.steps[op.step] ? `${op.step + 1} ${this.stepText(op)}` : op.index < this.firstInStep ? "set-up" : "outside the steps";
       return this.place(make("span", "", text), op.index, end - op.index);
     });
     const ruler = make("div", "ruler", ...spans);
@@ -142,9 +148,15 @@ class Trace {
     return make("div", "lane", label, ...ops.map((op) => this.drawOperation(op)));
   }
 
+  drawCut(op) {
+    const button = this.drawOperation(op);
+    button.classList.toggle("late", (op.index - this.first) * this.column > this.width / 2);
+    return button;
+  }
+
   drawOperation(op) {
     const parts = [make("span", `mark ${op.kind} ${op.fate}`), make("span", "caption", op.text)];
-    const button = make("button", `op ${op.kind}`, ...(op.kind === "cut" ? parts.reverse() : parts));
+    const button = make("button", `op ${op.kind}`, ...parts);
     button.title = button.ariaLabel = describe(op);
     button.tabIndex = op.index === this.selected ? 0 : -1;
     if (op.index === this.selected) button.ariaCurrent = "true";
@@ -154,7 +166,7 @@ class Trace {
 
   drawDetail(op) {
     const step = this.steps[op.step];
-    const facts = [`operation ${op.index + 1}`, step && `step ${op.step + 1}: ${this.stepText(op)}`, op.site];
+    const facts = [`operation ${op.number}`, step && `step ${op.step + 1}: ${this.stepText(op)}`, op.site];
     this.detail.replaceChildren(make("b", "", describe(op)), make("code", "", facts.filter(Boolean).join(" · ")));
     this.currentStep?.removeAttribute("aria-current");
     step?.setAttribute("aria-current", "step");
@@ -164,12 +176,20 @@ class Trace {
 
 for (const root of document.querySelectorAll(".trace")) {
   const finding = root.parentElement;
+  const setup = finding.querySelector(".setup input");
   let trace, drawnWidth;
   const update = () => {
-    if (!finding.open || !root.clientWidth || root.clientWidth === drawnWidth) return;
+    if (!finding.open || !root.clientWidth || (trace && root.clientWidth === drawnWidth)) return;
     drawnWidth = root.clientWidth;
-    (trace ??= new Trace(root)).draw();
+    (trace ??= new Trace(root, setup?.checked === false ? Number(setup.value) : 0)).draw();
   };
+  if (setup) {
+    setup.parentElement.hidden = false;
+    setup.onchange = () => {
+      trace = null;
+      update();
+    };
+  }
   finding.querySelector(".excerpt").open = false;
   finding.addEventListener("toggle", update);
   window.addEventListener("resize", update);

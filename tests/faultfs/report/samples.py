@@ -3,7 +3,18 @@
 from msgspec import structs
 
 from faultfs.engine.case import Case
-from faultfs.report.schema import Cell, Cost, Finding, Mode, Operation, Report, Scope, Step
+from faultfs.report.schema import (
+    Cell,
+    Cost,
+    Coverage,
+    Evidence,
+    Finding,
+    Mode,
+    Operation,
+    Report,
+    Scope,
+    Step,
+)
 
 GUARANTEES = ["opens", "atomic", "prefix", "durable", "stable", "sound-files", "honest"]
 FAULTS = ["kill", "power", "short", "enospc", "eio", "fsync", "recovery", "damage"]
@@ -40,7 +51,7 @@ def finding(**changes):
         operations=operations,
         expected="a: [#1]",
         recovered="a: []",
-        advice=["Sync page.db before the header at checkpoint.py:41."],
+        advice=["Sync `page.db` before the header at checkpoint.py:41."],
     )
     return structs.replace(base, **changes)
 
@@ -59,21 +70,22 @@ def case(of):
 
 
 def verify_report(*findings, **changes):
-    def mode(lost, rates, syncs, promise):
+    def mode(lost, rates, syncs, setting, bound="nothing acknowledged"):
         costs = [Cost(n, float(rates[i]), float(syncs[i]), 1.0) for i, n in enumerate((1, 32))]
         return Mode(
             states_checked=8000,
             acked_lost_max=lost,
-            promise=promise,
+            setting=setting,
+            bound=bound,
             configured=bool(lost),
             costs=costs,
             phases={"checkpoint": 900, "growth": 40},
         )
 
     modes = {
-        "force-sync": mode(0, (2100, 31000), (1, 0.05), ""),
-        "group-commit": mode(0, (600, 18000), (1, 0.03), ""),
-        "no-sync": mode(7, (64000, 58000), (0, 0), "It can lose everything since the last sync."),
+        "force-sync": mode(0, (2100, 31000), (1, 0.05), "sync=on"),
+        "group-commit": mode(0, (600, 18000), (1, 0.03), "sync=on delay=1"),
+        "no-sync": mode(7, (64000, 58000), (0, 0), "sync=off", "9,000 commits or 4 MB"),
     }
     outcomes = {("no-sync", "power", "durable"): "allowed"}
     outcomes |= {(f.mode, f.fault, f.guarantee): f.kind for f in findings}
@@ -86,6 +98,7 @@ def verify_report(*findings, **changes):
     base = Report(
         command="verify",
         target="shop:Machine",
+        date="2026-03-04T05:06:07+00:00",
         seed=1,
         states_checked=24000,
         seconds=9.8,
@@ -94,6 +107,11 @@ def verify_report(*findings, **changes):
         grid=grid,
         findings=list(findings),
         allowed_losses=[finding(id="a110", mode="no-sync", advice=[])],
+        coverage=[
+            Coverage(mode=m, fault=f, kinds=10, kinds_tried=10, cuts=500, cuts_tried=375)
+            for m in modes
+            for f in FAULTS
+        ],
         scope=Scope(histories=300, cut_points=9000, faults=FAULTS, not_tested=["4 KiB sectors"]),
     )
     return structs.replace(base, **changes)
@@ -122,13 +140,26 @@ def report_with(text):
         **dict.fromkeys(fields, text),
         models=[text],
         advice=[text],
+        cut_short=[text],
+        file=text,
         history=[Step(text, text)],
         operations=[Operation("write", text, text, "lost", text, 0), Operation("cut", "", text)],
     )
-    mode = Mode(states_checked=1, promise=text, phases={text: 1}, costs=[Cost(1, 1, 1, 1)])
+    mode = Mode(
+        states_checked=1,
+        promise=text,
+        setting=text,
+        bound=text,
+        phases={text: 1},
+        costs=[Cost(1, 1, 1, 1)],
+    )
     return Report(
         command="verify",
         target=text,
+        date=text,
+        planted=text,
+        caps=[text],
+        evidence={text: Evidence(False, text, required=False)},
         seed=0,
         versions={text: text},
         modes={text: mode},

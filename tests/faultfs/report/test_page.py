@@ -1,11 +1,13 @@
 """The HTML page, in real Chromium."""
 
+import shlex
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from faultfs.engine.publish import publish
+from faultfs.report.schema import Operation
 from tests.faultfs.report import samples
 from tests.faultfs.report.samples import case, finding, run_report, verify_report
 
@@ -38,10 +40,11 @@ def show(browser, tmp_path):
     """Open a report. Any error, dialog or request beyond the page itself fails the test."""
     pages, trouble = [], []
 
-    def show(report, width=1100, **options):
+    def show(report, width=1280, **options):
         publish(report, {found.id: case(found) for found in report.findings}, tmp_path)
         address = (tmp_path / "report.html").as_uri()
-        page = browser.new_page(viewport={"width": width, "height": 800}, offline=True, **options)
+        viewport = {"width": width, "height": 800}
+        page = browser.new_context(viewport=viewport, offline=True, **options).new_page()
         pages.append(page)
         for event in ("pageerror", "console", "dialog"):
             page.on(event, lambda happened: trouble.append(happened))
@@ -55,24 +58,84 @@ def show(browser, tmp_path):
     assert not trouble
 
 
-def test_the_page_answers_first_and_then_explains(show):
-    page = show(verify_report(finding()))
-    assert "Fail 1 finding" in page.inner_text("h1")
-    assert "no-sync configured" in page.inner_text(".answers")
-    assert page.locator("h2").all_inner_texts() == [
-        "Guarantees",
-        "Risk beside cost",
-        "Scope",
-        "Not tested",
-        "Findings",
-        "Losses that a mode allows",
-    ]
-    widths = [bar.bounding_box()["width"] for bar in page.locator(".risk .bar").all()]
-    assert widths[0] == widths[1] < widths[2] / 20
-    for section in ("#findings", "#allowed"):
-        lanes = page.locator(f"{section} .lane-name").all_inner_texts()
-        assert lanes == ["transaction.log", "page.db", "acknowledgements"]
-    assert page.inner_text("#findings .command").endswith("cases/9f2c.json")
+def first_screen(page):
+    """The text that lies wholly in the window."""
+    texts = page.evaluate("""() => [...document.querySelectorAll("header :is(p, a, th, td, dd)")]
+        .filter((element) => element.getBoundingClientRect().bottom <= innerHeight)
+        .map((element) => element.innerText)""")
+    return " ".join(" ".join(texts).split())
+
+
+def test_the_first_screen_of_a_pass_has_each_modes_setting_loss_and_gain(show):
+    text = first_screen(show(verify_report()))
+    for part in (
+        "shop:Machine 2026-03-04",
+        "no-sync (configured) sync=off",
+        "9,000 commits or 4 MB",
+    ):
+        assert part in text
+    assert "30x 64,000/s p99 1 ms" in text
+    assert "4 KiB sectors" in text
+
+
+def test_the_first_screen_of_a_failure_has_each_finding_and_its_fix(show):
+    found = [finding(id=str(n), summary="Two\nlines.", advice=[f"Sync `{n}`."]) for n in range(6)]
+    page = show(verify_report(*found, planted="no-log-sync", caps=["Too many causes."]))
+    text = first_screen(page)
+    assert all(f"Two lines. Fix: Sync {n}." in text for n in range(6))
+    assert "no-log-sync Too many causes." in text
+    assert not {"`", "\\"} & set(page.inner_text("main"))
+
+
+def test_sound_rows_fold_and_a_cell_leads_by_keyboard_to_its_finding(show):
+    found = [finding(id=str(n)) for n in range(4)] + [finding(kind="corrupt", guarantee="opens")]
+    page = show(verify_report(*found))
+    assert page.locator(".grid tbody").nth(1).locator("tr").count() == 2
+    page.focus(".grid a.corrupt")
+    page.keyboard.press("Enter")
+    page.wait_for_selector("#finding-5:target .op")
+    assert "The statement of opens." in page.inner_text("#finding-5")
+
+
+def test_the_keyboard_copies_a_replay_command_that_follows_a_moved_report(show, tmp_path):
+    page = show(run_report(finding()), permissions=["clipboard-read", "clipboard-write"])
+    moved = tmp_path / "it's moved"
+    moved.mkdir()
+    shutil.copy(tmp_path / "report.html", moved)
+    copy = page.context.new_page()
+    for tab, folder in ((page, tmp_path), (copy, moved)):
+        tab.goto((folder / "report.html").as_uri().replace("%27", "'"))
+        tab.bring_to_front()
+        tab.focus("#finding-1 > summary")
+        tab.keyboard.press("Tab")
+        tab.keyboard.press("Enter")
+        tab.get_by_role("button", name="Copied").wait_for()
+        copied = shlex.split(tab.evaluate("navigator.clipboard.readText()"))
+        assert copied == ["faultfs", "replay", f"{folder}/cases/9f2c.json"]
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_printing_keeps_every_finding(show, scripts):
+    report = run_report(*(finding(id=str(n), error=f"error {n}") for n in range(5)))
+    page = show(report, java_script_enabled=scripts)
+    last = page.get_by_text("error 4")
+    assert not last.is_visible()
+    if scripts:
+        page.pdf()
+        assert page.locator("#finding-5 .lanes .lost").count() == 1
+    page.emulate_media(media="print")
+    assert page.locator("#finding-5").bounding_box()["height"] > 300
+
+
+def test_the_picture_folds_the_set_up_away_and_labels_the_cut(show):
+    setup = [Operation("write", "first.tmp", "write", "durable")] * 60
+    page = show(run_report(finding(operations=setup + finding().operations)))
+    lanes = page.locator("#findings .lane-name")
+    assert lanes.all_inner_texts() == ["transaction.log", "page.db", "acknowledgements"]
+    page.get_by_label("Show the set-up (60 operations)").press("Space")
+    assert lanes.first.inner_text() == "first.tmp"
+    assert page.inner_text(".op.cut") == "power lost"
+    assert "operation 65" in page.inner_text(".selected")
 
 
 def test_selecting_an_operation_shows_its_step_and_source_line(show):
@@ -84,13 +147,13 @@ def test_selecting_an_operation_shows_its_step_and_source_line(show):
 
 def test_a_closed_finding_and_its_trace_work_by_keyboard(show):
     page = show(run_report(*(finding(id=str(n)) for n in range(4))))
-    page.focus("#findings-4 > summary")
+    page.focus("#finding-4 > summary")
     page.keyboard.press("Enter")
-    page.wait_for_selector("#findings-4 .op")
-    for key in ("Tab", "ArrowRight", "ArrowRight"):
+    page.wait_for_selector("#finding-4 .op")
+    for key in ("Tab", "Tab", "ArrowRight", "ArrowRight"):
         page.keyboard.press(key)
     assert page.get_attribute(":focus", "aria-label") == "page.db · write header · kept"
-    assert "checkpoint.py:41" in page.inner_text("#findings-4 .selected")
+    assert "checkpoint.py:41" in page.inner_text("#finding-4 .selected")
 
 
 def test_fates_differ_without_colour(show):
@@ -128,7 +191,15 @@ def test_a_narrow_screen_shows_the_whole_grid_in_readable_contrast(show, scheme)
 def test_users_text_stays_text(show):
     page = show(samples.report_with(samples.MARKUP + "x" * 300), width=360)
     assert page.locator("img").count() == 0
-    for selector in ("h1 ~ .doubts", ".answers", ".lane-name", ".selected", ".pair pre", ".steps"):
+    for selector in (
+        ".warnings",
+        ".gists",
+        ".modes",
+        ".lane-name",
+        ".selected",
+        ".pair pre",
+        ".steps",
+    ):
         assert "</script><img src=x onerror=alert(1)>]]>&amp;" in page.inner_text(selector)
     assert page.locator("html").evaluate("(box) => box.scrollWidth <= box.clientWidth")
 

@@ -1,16 +1,21 @@
 import io
+import os
+import re
 import subprocess
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
+from faultfs import cli
+from faultfs.engine.publish import publish
+from faultfs.faults import FAULTS
 from faultfs.report import words
-from faultfs.report.answers import answers
+from faultfs.report.answers import answers, for_mode
 from faultfs.report.junit import junit
 from faultfs.report.markdown import markdown
 from faultfs.report.progress import progress
-from faultfs.report.schema import Confirmation, Operation
+from faultfs.report.schema import Cell, Confirmation, Evidence, Mode, Operation, Step
 from faultfs.report.terminal import finding_text, print_report, report_text
 from faultfs.report.verdict import settle
 from tests.faultfs.report import samples
@@ -42,13 +47,15 @@ def test_a_finding_can_be_read_without_the_manual():
         "recovered a: []",
         "kernel reproduced on ext4, kernel 6.1",
         "kernel allowed by the model, not reproduced on xfs, kernel 6.1",
-        "faultfs replay 'my report/a.json'",
-    } <= set(rows(finding_text(finding(confirmations=attempts), "my report/a.json")))
+        "fix Sync `page.db` before the header at checkpoint.py:41.",
+        f"power loss {FAULTS['power'].meaning}",
+        "faultfs replay '/my report/a.json'",
+    } <= set(rows(finding_text(finding(confirmations=attempts), "/my report/a.json")))
 
 
 def test_a_long_trace_shows_only_the_operations_that_matter():
     lines = rows(finding_text(samples.long_finding()))
-    assert len(lines) < 25
+    assert len(lines) < 30
     assert {"… 5,000 operations", "file0 the lost write lost bug.py:7", "--- cut ---"} <= set(lines)
 
 
@@ -58,27 +65,145 @@ def test_losses_that_are_left_out_are_counted():
     assert f"… 4,987 operations ({5000 - lines.count('f write lost'):,} lost)" in lines
 
 
-def test_the_terminal_shows_grid_risk_cost_and_the_allowed_loss_in_100_columns():
-    text = report_text(settled(verify_report()))
-    assert max(map(len, text.splitlines())) <= 100
+def junit_text(report):
+    return "".join(ElementTree.fromstring(junit(report).encode()).itertext())
+
+
+def flat(render, report):
+    return " ".join(render(settled(report)).replace("\\", "").replace("*", "").split())
+
+
+TEXT_RENDERINGS = pytest.mark.parametrize("render", [report_text, markdown, junit_text])
+
+
+@pytest.mark.parametrize("columns", [80, 100])
+def test_a_pass_gives_each_modes_loss_and_gain_on_one_terminal_screen(columns, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setenv("TERM", "xterm")
+    print_report(settled(verify_report()), out := Terminal(), written=False)
+    text = re.sub("\x1b.*?m", "", out.getvalue())
+    assert len(text.splitlines()) < 24
+    assert max(map(len, text.splitlines())) <= columns
     assert {
-        "ALLOWED durable (lost) · mode no-sync · power loss · ext4, posix",
-        "power loss ok ok ok allowed ok ok ok 1,000",
-        "no-sync (configured) 7 64,000 58,000 0 0",
-        "not tested 4 KiB sectors",
+        "faultfs verify shop:Machine · 2026-03-04 05:06 UTC",
         "PASS: no finding in 24,000 crash states",
+        "force-sync nothing acknowledged 1x, 2,100/s 1x, 31,000/s",
+        "no-sync (configured) 9,000 commits or 4 MB 30x, 64,000/s 1.9x, 58,000/s",
+        "sync=off p99 1 ms p99 1 ms",
+        "not tested 4 KiB sectors",
     } <= set(rows(text))
 
 
-def test_there_is_an_answer_for_each_file_system():
-    found = {a.name: a.sentence for a in answers(run_report(finding(kind="corrupt")))}
-    assert found["ext4"] == "Is corrupted by power loss; survives process kill."
-    assert found["xfs"] == "Survives process kill and power loss."
+def test_speed_is_compared_with_the_safest_mode_wherever_it_is_declared():
+    report = verify_report()
+    report.modes = dict(reversed(report.modes.items()))
+    assert "1x is group-commit" in report_text(settled(report))
+
+
+def test_verbose_adds_the_folded_grid_its_key_the_coverage_and_the_allowed_loss(tmp_path, capsys):
+    publish(verify_report(), {}, tmp_path)
+    assert cli.main(["report", str(tmp_path), "--out", str(tmp_path), "--verbose"]) == 0
+    more = {
+        "all 8 faults ok ok ok ok ok ok ok",
+        "power loss ok ok ok allowed ok ok ok",
+        "all 7 other faults ok ok ok ok ok ok ok",
+        "durable The statement of durable.",
+        "power loss 3,000 30 of 30 1,125 of 1,500",
+        "ALLOWED durable (lost) · mode no-sync · power loss · ext4, posix",
+    }
+    assert more <= set(rows(capsys.readouterr().out))
+    assert not more & set(rows(report_text(settled(verify_report()))))
+
+
+@pytest.mark.parametrize("render", [report_text, markdown])
+def test_a_failure_opens_with_every_finding_and_its_fix(render):
+    found = [finding(id=str(n), advice=[f"Fix {n}."], cut_short=["No time."]) for n in range(3)]
+    text = flat(render, verify_report(*found))
+    assert text.index("Fix 2.") < min(text.index("checkpoint()"), text.index("No check failed"))
+    assert "cut short" in text[: text.index("Fix 1.")]
+
+
+@TEXT_RENDERINGS
+def test_a_planted_bug_a_cap_and_a_doubt_stand_beside_the_verdict(render):
+    changes = {"planted": "no-sync-bug", "caps": ["Nine causes."], "inconclusive": ["No time."]}
+    start = flat(render, verify_report(finding(), flips=2, **changes))[:400]
+    assert all(text in start for text in ("no-sync-bug", "Nine causes.", "No time.", "2 times"))
+
+
+@TEXT_RENDERINGS
+def test_what_was_never_seen_or_evaluated_counts_as_not_tested(render):
+    evidence = {
+        "a": Evidence(False, "Durability: nothing was acknowledged.", required=False),
+        "b": Evidence(True, "A seen thing.", required=False),
+    }
+    report = verify_report(evidence=evidence)
+    for cell in report.grid:
+        if (cell.mode, cell.guarantee) == ("no-sync", "stable"):
+            cell.outcome = "unchecked"
+    text = flat(render, report)
+    assert re.search("not tested:? Durability: nothing was acknowledged", text)
+    assert "the guarantee stable in no-sync" in text
+    assert "A seen thing" not in text
+    assert "240 of 240 kinds of state, at 9,000 of 12,000 cuts" in text
+
+
+@pytest.mark.parametrize(
+    ("checked", "sentence"),
+    [(49, "That makes 49 states."), (20, "of which 29 repeat"), (50, "Another 1 ")],
+)
+def test_the_states_of_the_faults_add_up_to_those_of_the_verdict(checked, sentence):
+    assert sentence in flat(markdown, run_report(states_checked=checked))
+
+
+def test_an_answer_names_the_file_system_as_the_place_and_not_as_the_culprit():
+    assert [(label, a.sentence) for label, a in answers(run_report(finding(kind="corrupt")))] == [
+        (
+            "on ext4 and posix",
+            "The data was corrupt after a power loss. No check failed after a process kill.",
+        ),
+        (
+            "on xfs, btrfs and ext4-writeback",
+            "No check failed after a process kill or a power loss.",
+        ),
+    ]
+
+
+def test_each_value_of_a_parameter_has_an_answer():
+    outcomes = {("n=1", "ext4"): "pass", ("n=1", "xfs"): "pass", ("n=2", "ext4"): "pass"}
+    outcomes["n=2", "xfs"] = "lost"
+    grid = [
+        Cell(mode=m, model=x, fault="power", outcome=o, states=1) for (m, x), o in outcomes.items()
+    ]
+    report = run_report(finding(), grid=grid, modes={"n=1": Mode(), "n=2": Mode()})
+    assert {
+        "n=1 No check failed after a power loss.",
+        "n=2 Acknowledged data was lost after a power loss (on xfs).",
+    } <= set(rows(report_text(settled(report))))
+
+
+def test_a_loss_to_damage_is_not_called_nothing():
+    report = verify_report()
+    report.grid.append(Cell(mode="force-sync", fault="damage", outcome="allowed", states=62))
+    assert "lost, as allowed, after damage at rest" in for_mode(report, "force-sync").sentence
 
 
 @pytest.mark.parametrize("make", [verify_report, run_report])
 def test_no_answer_of_an_inconclusive_run_reads_as_a_pass(make):
-    assert {answer.outcome for answer in answers(make(inconclusive=["x"]))} == {"inconclusive"}
+    assert {answer.outcome for _, answer in answers(make(inconclusive=["x"]))} == {"inconclusive"}
+
+
+def test_a_bound_is_stated_as_fact_only_for_a_mode_that_passed():
+    failed = flat(markdown, verify_report(finding()))
+    assert "sync=on | No bound, as this mode failed." in failed
+    assert "sync=off | 9,000 commits" in failed
+    assert "sync=off | Promised, but not" in flat(markdown, verify_report(inconclusive=["x"]))
+
+
+def test_a_site_reads_as_words_and_the_set_up_is_left_out():
+    operations = [Operation("write", "old", "write", "durable")] * 5
+    operations += [Operation("write", "f", "w", "lost", "a.py:1 < b.py:2", 0)]
+    lines = rows(finding_text(finding(operations=operations, history=[Step("put()")])))
+    assert {"… 5 operations", "f w lost a.py:1, called from b.py:2"} <= set(lines)
 
 
 @pytest.mark.parametrize("stream", [io.StringIO, Terminal])
@@ -97,18 +222,20 @@ def test_an_ascii_stream_gets_the_whole_report():
 
 
 @pytest.mark.parametrize("path", ["a b", "it's $HOME `x` *", "new\nline'", "caf\udce9", "-x", "é"])
-def test_a_shell_reads_the_replay_command_back_as_the_path(path):
-    script = f'faultfs() {{ printf %s "${{2#./}}"; }}; {words.replay_command(path)}'
-    assert subprocess.check_output(["bash", "-c", script]) == path.encode(errors="surrogateescape")
+def test_a_shell_in_another_folder_reads_the_replay_command_back_as_the_path(path):
+    script = f'faultfs() {{ printf %s "$2"; }}; {words.replay_command(path)}'
+    printed = subprocess.check_output(["bash", "-c", script], cwd="/")
+    assert printed == os.fsencode(os.path.abspath(path))
 
 
-@pytest.mark.parametrize("text", [MARKUP, "- 1. x", "    `a` ~~b~~ _c_", "1) <b>"])
+@pytest.mark.parametrize("text", [MARKUP, "- 1. x", "    `a` ~~b~~ _c_", "1) <b>", "`a|b` `<i>`"])
 def test_users_text_stays_text_in_markdown(text):
     def structure(text):
         parser = MarkdownIt().enable(["table", "strikethrough"])
         tokens = parser.parse(markdown(samples.report_with(text)))
         inline = [child for token in tokens for child in token.children or []]
-        return [token.type for token in tokens + inline if not token.type.startswith("text")]
+        types = [token.type for token in tokens + inline]
+        return [name for name in types if not name.startswith(("text", "code_inline"))]
 
     assert structure(text) == structure("plain")
 
@@ -118,7 +245,7 @@ def test_markdown_stays_under_the_limit_of_a_job_summary():
     text = markdown(settled(verify_report(*findings)))
     assert 900_000 < len(text.encode()) < 1 << 20
     assert "FAIL: 300 findings" in text
-    assert text.endswith("```\n\nThe rest does not fit in a job summary. See report.html.\n")
+    assert text.endswith("</details>\n\nThe rest does not fit in a job summary. See report.html.\n")
 
 
 def test_users_text_stays_text_in_xml():
@@ -159,13 +286,12 @@ def test_an_announcement_is_printed_at_once_as_one_line(stream, monkeypatch):
     with progress("run") as advance:
         advance(0.1)
         advance(0.1, announce="[red] failed\n::error::")
-        assert "[red] failed\\n::error::\n" in out.getvalue()
+        assert "[red] failed ::error::\n" in out.getvalue()
 
 
-def test_a_failure_without_a_crash_is_named_and_the_promise_is_not_stated_as_fact():
-    answer = answers(verify_report(finding(mode="no-sync", fault="none")))[2]
-    assert answer.sentence.startswith("Goes wrong with no crash at all")
-    assert answer.promise.startswith("Its promise: ")
+def test_a_failure_without_a_crash_is_named():
+    answer = for_mode(verify_report(finding(mode="no-sync", fault="none")), "no-sync")
+    assert answer.sentence.startswith("The check failed with no crash at all")
 
 
 def test_a_fault_that_was_asked_for_and_not_reached_is_listed_as_not_tested():
@@ -177,5 +303,5 @@ def test_a_fault_that_was_asked_for_and_not_reached_is_listed_as_not_tested():
 def test_a_mode_that_a_failing_run_did_not_finish_gets_no_clean_answer():
     report = verify_report(finding())
     report.grid = [c for c in report.grid if (c.mode, c.fault) != ("group-commit", "eio")]
-    assert [answer.outcome for answer in answers(report)] == ["lost", "inconclusive", "allowed"]
+    assert [answer.outcome for _, answer in answers(report)] == ["lost", "inconclusive", "allowed"]
     assert "Run for longer" not in report_text(report)
