@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     summary = "give up after this many power cuts (default: %(default)s)"
     add("--states", type=_states, default=DEFAULT_STATES, metavar="N", help=summary)
     add("--time", type=options.seconds, metavar="SECONDS", help="give up after this long")
-    add("--seed", type=_seed, default=0, metavar="N", help="steer in other ways (default: 0)")
+    add("--seed", type=_seed, default=0, metavar="N", help="try other writebacks (default: 0)")
 
 
 def _states(text: str) -> int:

@@ -8,10 +8,10 @@ from faultfs import cli
 from faultfs.choices import chosen
 from faultfs.cli import options
 from faultfs.errors import UsageError
-from faultfs.kernel import litmus
-from faultfs.kernel.conformance import Conformance, Tally
+from faultfs.kernel.conformance import litmus
+from faultfs.kernel.conformance.comparison import Conformance, Tally
 from faultfs.kernel.filesystems import FILE_SYSTEMS, require
-from faultfs.kernel.rig import open_rig
+from faultfs.kernel.real_disk import open_real_disk
 from faultfs.models import MODELS
 from faultfs.report.progress import progress
 from faultfs.text import counted, printable
@@ -32,13 +32,13 @@ def _seed(text: str) -> int:
 
 
 def _sequences(fs: str, states: int, seed: int) -> bool:
-    with open_rig(fs) as rig, progress(fs) as advance:
+    with open_real_disk(fs) as disk, progress(fs) as advance:
 
         def enough(tally: Tally) -> bool:
             advance(tally.states / states, counted(tally.states, "state"))
             return tally.states >= states
 
-        tally = Conformance(rig, MODELS[fs]).run(seed, enough)
+        tally = Conformance(disk, MODELS[fs]).run(seed, enough)
     print(
         f"- {counted(tally.sequences, 'random sequence')}, {counted(tally.images, 'crash image')}, "
         f"{counted(tally.states, 'distinct state')}: "

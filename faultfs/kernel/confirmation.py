@@ -14,11 +14,11 @@ from faultfs.engine.case import Case
 from faultfs.engine.words import describe
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.explore import Crash
-from faultfs.kernel.aim import aimed
 from faultfs.kernel.examination import examine
 from faultfs.kernel.player import lay_out, play
-from faultfs.kernel.rig import Rig, open_rig
-from faultfs.kernel.takes import real_states
+from faultfs.kernel.real_disk import RealDisk, open_real_disk
+from faultfs.kernel.real_recording import real_states
+from faultfs.kernel.writeback_plan import plan_toward
 from faultfs.program import Options, Program
 from faultfs.program.options import CRASH_FAULTS
 from faultfs.report.progress import Advance, silent
@@ -80,13 +80,13 @@ def _confirm_machine(case: Case, path: Path, fs: str, effort: Effort, advance: A
     from faultfs.machine.replay import first_crash
 
     trace, crash, fails = first_crash(case, path)
-    with open_rig(fs) as rig:
-        reproduced, states = seek(rig, trace, crash, fails, effort, advance)
+    with open_real_disk(fs) as disk:
+        reproduced, states = seek(disk, trace, crash, fails, effort, advance)
     return Attempt(Confirmation(fs, platform.release(), reproduced), states, [])
 
 
 def seek(
-    rig: Rig,
+    disk: RealDisk,
     trace: Trace,
     crash: Crash,
     is_sought: Callable[[Tree], bool],
@@ -95,14 +95,14 @@ def seek(
 ) -> tuple[bool, int]:
     """Play `trace` up to `crash`, and cut the power there. Also return the count of states."""
     operations = describe(trace, crash)
-    start, trace = lay_out(rig, trace.base), Trace(trace.base, trace.ops[: crash.cut])
+    start, trace = lay_out(disk, trace.base), Trace(trace.base, trace.ops[: crash.cut])
     deadline, states = time.monotonic() + (effort.seconds or math.inf), 0
     while states < effort.states and time.monotonic() < deadline:
         random = Random(f"{effort.seed} {states}")
-        played = play(rig, start, trace, aimed(operations, random), random)
+        played = play(disk, start, trace, plan_toward(operations, random), random)
         # An earlier cut would be judged against acknowledgements that it had not made.
         since = played.returned[-1] if played.returned else 0
-        with closing(real_states(rig, played, random, effort.states - states, since)) as found:
+        with closing(real_states(disk, played, random, effort.states - states, since)) as found:
             for state in found:
                 states += 1
                 advance(states / effort.states, counted(states, "state"))

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from faultfs.engine.case import Case
 from faultfs.errors import InconclusiveError, UsageError
-from faultfs.kernel.aim import aimed
 from faultfs.kernel.filesystems import require
-from faultfs.kernel.rig import Rig, open_rig
-from faultfs.kernel.steering import Temper
-from faultfs.kernel.takes import Studio, Take, real_states
+from faultfs.kernel.real_disk import RealDisk, open_real_disk
+from faultfs.kernel.real_recording import RealRecorder, RealRecording, real_states
 from faultfs.kernel.verdicts import Verdicts
+from faultfs.kernel.writeback import WritebackPlan
+from faultfs.kernel.writeback_plan import plan_toward
 from faultfs.models import DEFAULT_DEVICE, MODELS
 from faultfs.program import Options, Program, uncrashed
 from faultfs.program.examination import open_lab
@@ -46,9 +46,9 @@ def examine(
     with open_lab(program, options) as lab:
         examination = _Examination(lab, fs, advance, toward)
         try:
-            # The lab's processes inherit the rig's descriptors, so they must end before it can.
-            with open_rig(fs) as rig, closing(lab):
-                examination.run(rig)
+            # The lab's processes inherit the disk's descriptors, so they must end before it can.
+            with open_real_disk(fs) as disk, closing(lab):
+                examination.run(disk)
         except InconclusiveError as error:
             examination.harvest.doubts.append(str(error))
         except KeyboardInterrupt:
@@ -88,33 +88,35 @@ class _Examination:
         self._mounts = self._cut_points = 0
         self._digests: set[int] = set()
 
-    def run(self, rig: Rig) -> None:
+    def run(self, disk: RealDisk) -> None:
         options = self._options
         self._advance(None, "recording")
-        studio = Studio(rig, self._lab.program, options.timeout_seconds)
+        recorder = RealRecorder(disk, self._lab.program, options.timeout_seconds)
         seeds = (Random(f"{options.seed} {options.shard} {number}") for number in count())
-        take = studio.record(Temper(), next(seeds))
+        take = recorder.record(WritebackPlan(), next(seeds))
         uncrashed.vouch(self._lab, take.trace, take.final)
         self._cut_points, quiet = len(take.trace.ops) + 1, 0
         for random in seeds:
-            quiet = 0 if self._judge(rig, take, random) else quiet + 1
+            quiet = 0 if self._judge(disk, take, random) else quiet + 1
             if self._is_done() or (quiet >= QUIET_RECORDINGS and not self._toward):
                 break
             if self._toward and random.random() < 2 / 3:
-                take = studio.record(aimed(self._toward.operations, random, take.inside), random)
+                take = recorder.record(
+                    plan_toward(self._toward.operations, random, take.inside), random
+                )
             else:
-                take = studio.record(Temper.draw(random, len(take.trace.ops)), random)
+                take = recorder.record(WritebackPlan.draw(random, len(take.trace.ops)), random)
         if len(self._digests) < 2 and quiet < QUIET_RECORDINGS and not self.harvest.cases:
             self.harvest.count("power", self._fs, "inconclusive")
             self.harvest.doubts.append(
                 "No two power cuts left different files. Raise --states or --time."
             )
 
-    def _judge(self, rig: Rig, take: Take, random: Random) -> bool:
+    def _judge(self, disk: RealDisk, take: RealRecording, random: Random) -> bool:
         """Say whether the take had a state that no earlier one had."""
         self._verdicts.begin(take)
         most, news = min(self._limit - self._mounts, -(-self._limit // _MIN_RECORDINGS)), False
-        with closing(real_states(rig, take.played, random, most)) as states:
+        with closing(real_states(disk, take.played, random, most)) as states:
             for state in states:
                 self._mounts += 1
                 if isinstance(state, str):

@@ -9,8 +9,8 @@ from random import Random
 
 from faultfs.kernel import linux
 from faultfs.kernel.blocklog import Played
-from faultfs.kernel.rig import Rig
-from faultfs.kernel.steering import Temper, steered
+from faultfs.kernel.real_disk import RealDisk
+from faultfs.kernel.writeback import WritebackPlan, controlled_writeback
 from faultfs.snapshot import write_tree
 from faultfs.trace.operations import (
     Allocate,
@@ -34,20 +34,20 @@ def _flat(name: str) -> str:
     return name.replace("%", "%%").replace("/", "%")[-200:]
 
 
-def _places(rig: Rig, base: Tree) -> Iterator[tuple[int, Path, Tree]]:
+def _places(disk: RealDisk, base: Tree) -> Iterator[tuple[int, Path, Tree]]:
     outside = {_flat(name): inode for name, inode in base.directory(OUTSIDE).entries.items()}
-    yield ROOT, rig.root, base
-    yield OUTSIDE, rig.folder / "outside", base.replacing(ROOT, Directory(outside))
+    yield ROOT, disk.root, base
+    yield OUTSIDE, disk.folder / "outside", base.replacing(ROOT, Directory(outside))
 
 
-def lay_out(rig: Rig, base: Tree) -> int:
+def lay_out(disk: RealDisk, base: Tree) -> int:
     """Save a disk that holds `base`."""
 
     def write() -> None:
-        for _, folder, tree in _places(rig, base):
+        for _, folder, tree in _places(disk, base):
             write_tree(tree, folder)
 
-    return rig.prepare(write)[0]
+    return disk.prepare(write)[0]
 
 
 def _inodes(op: Op) -> list[int]:
@@ -55,21 +55,24 @@ def _inodes(op: Op) -> list[int]:
     return [getattr(op, name) for name in fields if hasattr(op, name)]
 
 
-def play(rig: Rig, start: int, trace: Trace, temper: Temper, random: Random) -> Played:
+def play(disk: RealDisk, start: int, trace: Trace, plan: WritebackPlan, random: Random) -> Played:
     """Make the calls of `trace` on the disk `start`, which `lay_out` saved."""
 
     def perform() -> Played:
-        with closing(_Player(rig, trace)) as player, steered(rig, temper, random) as steering:
-            player.play(steering.pause)
-            steering.settle()
+        with (
+            closing(_Player(disk, trace)) as player,
+            controlled_writeback(disk, plan, random) as writeback,
+        ):
+            player.play(writeback.pause)
+            writeback.settle()
             return player.finish()
 
-    return rig.visit(start, perform)
+    return disk.run_mounted(start, perform)
 
 
 class _Player:
-    def __init__(self, rig: Rig, trace: Trace) -> None:
-        self._rig, self._ops = rig, trace.ops
+    def __init__(self, disk: RealDisk, trace: Trace) -> None:
+        self._disk, self._ops = disk, trace.ops
         self._recording = Recording(trace.base)
         self._last_use = {inode: at for at, op in enumerate(trace.ops) for inode in _inodes(op)}
         self._descriptors: dict[int, int] = {}
@@ -78,7 +81,7 @@ class _Player:
         self._returned: list[int] = []
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
-        for top, folder, tree in _places(rig, trace.base):
+        for top, folder, tree in _places(disk, trace.base):
             self._descriptors[top] = os.open(folder, os.O_RDONLY)
             for path, inode, node in tree.walk():
                 if inode in self._last_use and inode not in self._descriptors:
@@ -93,9 +96,9 @@ class _Player:
                 self._began.append(self._began[-1])
                 self._returned.append(self._returned[-1])
             else:
-                self._began.append(self._rig.position())
+                self._began.append(self._disk.position())
                 self._call(op, synced=any(map(_ends_a_write, self._ops[index + 1 : index + 2])))
-                self._returned.append(self._rig.position())
+                self._returned.append(self._disk.position())
             self._recording.emit(op)
             pause(self._recording)
             for inode in set(_inodes(op)) - {ROOT, OUTSIDE}:
@@ -103,7 +106,7 @@ class _Player:
                     os.close(self._descriptors.pop(inode))
 
     def finish(self) -> Played:
-        return Played(self._rig.stop_log(), self._began, self._returned)
+        return Played(self._disk.stop_log(), self._began, self._returned)
 
     def close(self) -> None:
         while self._descriptors:

@@ -18,7 +18,7 @@ from pathlib import Path
 import mfusepy
 
 from faultfs.kernel import linux
-from faultfs.kernel.platter import DISK_BYTES, Platter
+from faultfs.kernel.logging_disk import DISK_BYTES, LoggingDisk
 
 
 class _Server(mfusepy.Operations):  # type: ignore[misc]
@@ -27,21 +27,21 @@ class _Server(mfusepy.Operations):  # type: ignore[misc]
     def __init__(self, owner: Connection, folder: Path) -> None:
         self._owner = owner
         self._folder = folder
-        self._platter = Platter()
+        self._disk = LoggingDisk()
         self._open_count = 0
         self._changed = threading.Condition()
 
     def init(self, path: str) -> None:
-        threading.Thread(target=self._obey, daemon=True).start()
+        threading.Thread(target=self._serve_owner, daemon=True).start()
 
-    def _obey(self) -> None:
+    def _serve_owner(self) -> None:
         try:
             with suppress(EOFError, ConnectionError), self._owner:
                 self._owner.send(self._folder)
                 while True:
                     token, method, args = self._owner.recv()
                     with self._changed:
-                        result = method(self._platter, *args)
+                        result = method(self._disk, *args)
                         self._changed.notify_all()
                     self._owner.send((token, result))
         finally:
@@ -67,18 +67,18 @@ class _Server(mfusepy.Operations):  # type: ignore[misc]
 
     def read(self, path: str, size: int, offset: int, fh: int) -> bytes:
         with self._changed:
-            return self._platter.read(offset, size)
+            return self._disk.read(offset, size)
 
     def write(self, path: str, data: bytes, offset: int, fh: int) -> int:
         with self._changed:
-            while (left_seconds := self._platter.stalled_until - time.monotonic()) > 0:
+            while (left_seconds := self._disk.stalled_until - time.monotonic()) > 0:
                 self._changed.wait(left_seconds)
-            self._platter.write(offset, data)
+            self._disk.write(offset, data)
         return len(data)
 
     def fsync(self, path: str, datasync: int, fh: int) -> int:
         with self._changed:
-            self._platter.flush()
+            self._disk.flush()
         return 0
 
 

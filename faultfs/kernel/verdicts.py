@@ -15,7 +15,7 @@ from faultfs.engine.case import Case, pack
 from faultfs.engine.words import describe
 from faultfs.explore import Crash, PowerLoss
 from faultfs.kernel.explain import explain
-from faultfs.kernel.takes import RealState, Take
+from faultfs.kernel.real_recording import RealRecording, RealState
 from faultfs.models import MODELS
 from faultfs.program import findings
 from faultfs.program.causes import Causes, harmed
@@ -52,7 +52,7 @@ class Verdicts:
         self._known: dict[tuple[int, int], str] = {}
         """The finding of each failing tree, by its digest and its count of acknowledgements."""
 
-    def begin(self, take: Take) -> None:
+    def begin(self, take: RealRecording) -> None:
         """The states that follow are this take's."""
         self._take = take
         self._judge = Judge(self._lab, take.trace, self._answers)

@@ -2,13 +2,13 @@
 
 from random import Random
 
-from faultfs.kernel import platter
+from faultfs.kernel import logging_disk
 from faultfs.kernel.blocklog import images
-from faultfs.kernel.platter import STALE, Platter
+from faultfs.kernel.logging_disk import STALE, LoggingDisk
 
 
 def logged(*events):
-    disk = Platter()
+    disk = LoggingDisk()
     disk.start_log()
     for event in events:
         disk.flush() if event == "flush" else disk.write(*event)
@@ -51,6 +51,6 @@ def test_a_write_of_one_sector_does_not_bring_its_neighbours_along():
 
 
 def test_a_log_past_its_limit_is_refused_and_not_cut_short(monkeypatch):
-    monkeypatch.setattr(platter, "MAX_LOG_BYTES", 8192)
+    monkeypatch.setattr(logging_disk, "MAX_LOG_BYTES", 8192)
     assert logged((0, A))[1] is not None
     assert logged((0, A * 3))[1] is None

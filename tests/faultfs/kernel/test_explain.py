@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 
 from faultfs.explore import PowerLoss
+from faultfs.kernel.conformance.sequences import SEQUENCES, trace_of
 from faultfs.kernel.explain import explain
-from faultfs.kernel.sequences import SEQUENCES, trace_of
 from faultfs.models import MODELS
 from faultfs.trace.operations import Link, Remove, Rename, Sync, Write
 from faultfs.trace.recording import Recording

@@ -18,15 +18,15 @@ from faultfs import cli
 from faultfs.engine.case import Case
 from faultfs.explore import Crash, PowerLoss
 from faultfs.explore.state import LOST
-from faultfs.kernel import litmus
 from faultfs.kernel.confirmation import Effort, seek
-from faultfs.kernel.conformance import Conformance
+from faultfs.kernel.conformance import litmus
+from faultfs.kernel.conformance.comparison import Conformance
+from faultfs.kernel.conformance.sequences import Step, trace_of
 from faultfs.kernel.filesystems import FILE_SYSTEMS
 from faultfs.kernel.player import lay_out, play
-from faultfs.kernel.rig import open_rig
-from faultfs.kernel.sequences import Step, trace_of
-from faultfs.kernel.steering import Temper
-from faultfs.kernel.takes import real_states
+from faultfs.kernel.real_disk import open_real_disk
+from faultfs.kernel.real_recording import real_states
+from faultfs.kernel.writeback import WritebackPlan
 from faultfs.models import MODELS
 from faultfs.report.folder import load_report
 from faultfs.report.schema import Confirmation
@@ -49,8 +49,8 @@ def run(out, *args, fs="ext4", states=40):
 
 @pytest.mark.parametrize("fs", FILE_SYSTEMS)
 def test_random_sequences_leave_only_states_that_the_model_allows(fs):
-    with open_rig(fs) as rig:
-        tally = Conformance(rig, MODELS[fs]).run(0, lambda tally: tally.states >= 25)
+    with open_real_disk(fs) as disk:
+        tally = Conformance(disk, MODELS[fs]).run(0, lambda tally: tally.states >= 25)
     assert [miss.text(MODELS[fs]) for miss in tally.misses] == []
     assert tally.states >= 25
 
@@ -58,8 +58,8 @@ def test_random_sequences_leave_only_states_that_the_model_allows(fs):
 def test_a_model_that_is_too_kind_is_caught():
     kind = replace(MODELS["ext4"], copies_on_write=True)  # so it says that no block ever tears
     trace, random = trace_of([Step("write", 3, 0, 4)]), Random(0)
-    with open_rig("ext4") as rig:
-        conformance = Conformance(rig, kind)
+    with open_real_disk("ext4") as disk:
+        conformance = Conformance(disk, kind)
         miss = next(filter(None, (conformance.find_miss(trace, random) for _ in range(20))))
     assert "write 4,096 B at 0" in miss.text(kind)
 
@@ -81,9 +81,9 @@ def test_the_player_makes_every_kind_of_call():
     ):
         recording.emit(op)
     trace = recording.trace()
-    with open_rig("ext4") as rig:
-        played = play(rig, lay_out(rig, trace.base), trace, Temper(), Random(0))
-        (last,) = real_states(rig, played, Random(0), 1, since=len(played.log))
+    with open_real_disk("ext4") as disk:
+        played = play(disk, lay_out(disk, trace.base), trace, WritebackPlan(), Random(0))
+        (last,) = real_states(disk, played, Random(0), 1, since=len(played.log))
     assert last.tree.digest() == recording.live.digest()
 
 
@@ -150,9 +150,9 @@ def test_a_simulated_disks_crash_is_sought_by_playing_its_calls():
     trace = trace_of([Step("append", 3, 0, 0), Step("create", 0, 2, 0)])
     crash = Crash("power", 2, "xfs", fates={0: LOST, 1: LOST})  # the file is made, the append lost
     wanted = PowerLoss(trace, MODELS["xfs"]).image(crash).digest()
-    with open_rig("xfs") as rig:
+    with open_real_disk("xfs") as disk:
         found, _ = seek(
-            rig, trace, crash, lambda t: t.digest() == wanted, Effort(), lambda *_: None
+            disk, trace, crash, lambda t: t.digest() == wanted, Effort(), lambda *_: None
         )
     assert found
 
@@ -197,7 +197,7 @@ def test_nothing_is_left_behind(ending, tmp_path):
     argv += ["--workload", workload, "--check", "cat f", "--out", tmp_path / "out"]
     with subprocess.Popen(argv, env=os.environ | {"TMPDIR": str(scratch)}) as command:
         eventually(begun.exists)
-        family = psutil.Process(command.pid).children(recursive=True)
+        process_tree = psutil.Process(command.pid).children(recursive=True)
         assert list(scratch.glob("faultfs-kernel-*"))
         assert str(scratch) not in Path("/proc/self/mounts").read_text()
         if ending:
@@ -206,7 +206,7 @@ def test_nothing_is_left_behind(ending, tmp_path):
             Path(f"{begun}.end").touch()
     expected = {signal.SIGINT: cli.INTERRUPTED, signal.SIGKILL: -9, None: cli.WRONG_CALL}
     assert command.returncode == expected[ending]
-    eventually(lambda: all(map(has_ended, family)))
+    eventually(lambda: all(map(has_ended, process_tree)))
     # The server removes its folder only once the loop device has let go of the disk.
     assert not list(scratch.glob("faultfs-kernel-*"))
     assert ending == signal.SIGKILL or not list(scratch.iterdir())

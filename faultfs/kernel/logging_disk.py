@@ -2,11 +2,12 @@
 
 import time
 
+from faultfs.explore.effects import MASK_BIT_BYTES, mask_of
 from faultfs.explore.state import WHOLE
 from faultfs.kernel.blocklog import BlockWrite, Image
 from faultfs.trace.tree import BLOCK, ZEROS, blocks_in
 
-SECTOR = 512
+SECTOR = MASK_BIT_BYTES
 DISK_BYTES = 4 << 30
 MAX_LOG_BYTES = 2 << 30
 
@@ -31,7 +32,7 @@ def _changed(old: bytes, new: bytes) -> int:
     )
 
 
-class Platter:
+class LoggingDisk:
     def __init__(self) -> None:
         self.stalled_until = 0.0
         """By `time.monotonic`. No write completes before then."""
@@ -60,7 +61,7 @@ class Platter:
             new = old[:skip] + part + old[skip + len(part) :]
             self._overlay[number] = ZEROS if new == ZEROS else new
             if self._logging and new != old and not self._overflowed():
-                sectors = (1 << -(-(skip + len(part)) // SECTOR)) - (1 << skip // SECTOR)
+                sectors = mask_of(skip, skip + len(part))
                 self._contents[len(self._log)] = self._overlay[number]
                 self._log.append(BlockWrite(request, number, sectors, _changed(old, new)))
             number, skip = number + 1, 0

@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 
 from faultfs.kernel import linux
-from faultfs.kernel.rig import Rig
+from faultfs.kernel.real_disk import RealDisk
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import BLOCK, blocks_in
 
@@ -23,28 +23,30 @@ _MAX_EXPECTED_ACTS = 40
 
 
 @dataclass(frozen=True)
-class Temper:
-    """How one recording is steered. The chances hold for each pause between two calls."""
+class WritebackPlan:
+    """What to write back in one recording. The chances hold for each pause between two calls."""
 
     write_back_chance: float = 0.0
     commit_chance: float = 0.0
     stall_chance: float = 0.0
-    aim: Callable[["Steering", Recording], None] | None = None
+    at_pause: Callable[["Writeback", Recording], None] | None = None
 
     @staticmethod
-    def draw(random: Random, pause_count: int) -> "Temper":
+    def draw(random: Random, pause_count: int) -> "WritebackPlan":
         scale = min(1.0, _MAX_EXPECTED_ACTS / max(pause_count, 1))
-        return Temper(
+        return WritebackPlan(
             write_back_chance=scale * random.choice((0, 0.2, 0.5, 1)),
             commit_chance=scale * random.choice((0, 0.2, 0.5, 1)),
             stall_chance=scale * random.choice((0, 0, 0.3)),
         )
 
 
-class Steering:
-    def __init__(self, rig: Rig, bystander: int, temper: Temper, random: Random) -> None:
-        self._rig, self._bystander, self._temper, self._random = rig, bystander, temper, random
-        self._began_ns = os.fstat(bystander).st_ctime_ns
+class Writeback:
+    def __init__(
+        self, disk: RealDisk, other_file: int, plan: WritebackPlan, random: Random
+    ) -> None:
+        self._disk, self._other_file, self._plan, self._random = disk, other_file, plan, random
+        self._began_ns = os.fstat(other_file).st_ctime_ns
         self._stalled = False
 
     def warm_up(self) -> None:
@@ -56,29 +58,29 @@ class Steering:
         for _ in self._changed_files():  # which looks at every inode
             pass
         self.commit()
-        linux.sync_file_system(self._bystander)
+        linux.sync_file_system(self._other_file)
 
     def stall(self) -> None:
         """Make the disk slow until the next commit.
 
         On ext4 a commit overtakes data that was sent before it only if that is still on its way.
         """
-        self._rig.stall(_STALL_SECONDS)
+        self._disk.stall(_STALL_SECONDS)
         self._stalled = True
 
     def _resume(self, after_seconds: float) -> None:
         if self._stalled:
-            self._rig.stall(after_seconds)
+            self._disk.stall(after_seconds)
             self._stalled = False
 
     def commit(self) -> None:
         """Commit the running transaction, without writing the data of any file under test."""
         self._resume(_HEAD_START_SECONDS)
-        if self._rig.fs.kind == "btrfs":
-            linux.commit_btrfs(self._bystander)
+        if self._disk.fs.kind == "btrfs":
+            linux.commit_btrfs(self._other_file)
         else:
-            os.ftruncate(self._bystander, os.fstat(self._bystander).st_size + 1)
-            os.fsync(self._bystander)
+            os.ftruncate(self._other_file, os.fstat(self._other_file).st_size + 1)
+            os.fsync(self._other_file)
 
     def write_back(self, path: str, start: int, end: int, wait: bool = True) -> None:
         """Send the dirty pages that hold these bytes of a file under the root to the disk."""
@@ -86,7 +88,7 @@ class Steering:
             self._resume(0)
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         with suppress(OSError):  # another thread of the workload may have removed it
-            descriptor = os.open(self._rig.root / path, flags)
+            descriptor = os.open(self._disk.root / path, flags)
             try:
                 linux.write_back(descriptor, start, end - start, wait)
             finally:
@@ -94,20 +96,20 @@ class Steering:
 
     def pause(self, recording: Recording) -> None:
         """Act between two calls. `recording` holds those so far."""
-        if self._temper.aim:
-            self._temper.aim(self, recording)
+        if self._plan.at_pause:
+            self._plan.at_pause(self, recording)
         self._at_random()
 
     def _at_random(self) -> None:
-        if self._random.random() < self._temper.write_back_chance:
+        if self._random.random() < self._plan.write_back_chance:
             files = list(self._changed_files())
             count = min(len(files), self._random.randint(1, _MAX_FILES_AT_ONCE))
             for path, size in self._random.sample(files, count):
                 self.write_back_some(path, 0, size)
-        chance = 1 if self._stalled and not self._temper.aim else self._temper.commit_chance
+        chance = 1 if self._stalled and not self._plan.at_pause else self._plan.commit_chance
         if self._random.random() < chance:
             self.commit()
-        if self._random.random() < self._temper.stall_chance:
+        if self._random.random() < self._plan.stall_chance:
             self.stall()
 
     def settle(self) -> None:
@@ -117,16 +119,16 @@ class Steering:
             self.commit()
         self._at_random()
         self._resume(0)
-        linux.sync_file_system(self._bystander)
+        linux.sync_file_system(self._other_file)
 
     def _changed_files(self) -> Iterator[tuple[str, int]]:
-        for folder, subfolders, names in os.walk(self._rig.root):
+        for folder, subfolders, names in os.walk(self._disk.root):
             subfolders.sort()
             for name in sorted(names):
                 with suppress(OSError):
                     status = os.lstat(path := Path(folder, name))
                     if stat.S_ISREG(status.st_mode) and status.st_ctime_ns >= self._began_ns:
-                        yield str(path.relative_to(self._rig.root)), status.st_size
+                        yield str(path.relative_to(self._disk.root)), status.st_size
 
     def write_back_some(self, path: str, start: int, end: int) -> None:
         """All the pages of these bytes, or one, or those up to one or from one."""
@@ -140,10 +142,12 @@ class Steering:
 
 
 @contextmanager
-def steered(rig: Rig, temper: Temper, random: Random) -> Iterator[Steering]:
-    """In a visit: start the log."""
-    with open(rig.folder / "bystander", "wb", buffering=0) as bystander:
-        steering = Steering(rig, bystander.fileno(), temper, random)
-        steering.warm_up()
-        rig.start_log()
-        yield steering
+def controlled_writeback(
+    disk: RealDisk, plan: WritebackPlan, random: Random
+) -> Iterator[Writeback]:
+    """In `run_mounted`: start the log."""
+    with open(disk.folder / "other_file", "wb", buffering=0) as other_file:
+        writeback = Writeback(disk, other_file.fileno(), plan, random)
+        writeback.warm_up()
+        disk.start_log()
+        yield writeback

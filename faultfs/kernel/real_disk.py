@@ -21,7 +21,7 @@ from faultfs.errors import InconclusiveError, UsageError
 from faultfs.kernel import blocklog, linux
 from faultfs.kernel.blocklog import Image, Log
 from faultfs.kernel.filesystems import FileSystem, find_tool, require
-from faultfs.kernel.platter import MAX_LOG_BYTES, Platter
+from faultfs.kernel.logging_disk import MAX_LOG_BYTES, LoggingDisk
 from faultfs.processes.pool import Died, open_executor
 from faultfs.processes.scratch import make_root
 from faultfs.snapshot import read_tree
@@ -30,12 +30,12 @@ from faultfs.trace.tree import BLOCK, Tree
 T = TypeVar("T")
 R = TypeVar("R")
 
-PATIENCE_SECONDS = 120.0
+STEP_TIMEOUT_SECONDS = 120.0
 """For each step that runs none of the user's code."""
 
 
-class Rig:
-    """Make one with `open_rig`."""
+class RealDisk:
+    """Make one with `open_real_disk`."""
 
     def __init__(self, fs: FileSystem, cleanup: ExitStack) -> None:
         self.fs = fs
@@ -49,7 +49,7 @@ class Rig:
                 env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
                 start_new_session=True,
             )
-        cleanup.callback(self._dismiss, process)
+        cleanup.callback(self._stop_server, process)
         self.folder: Path = self._receive()
         self.root = self.folder / "root"
         """The directory under test, while the file system is mounted."""
@@ -58,7 +58,7 @@ class Rig:
         cleanup.callback(os.close, descriptor)
         argv = [find_tool(fs.mkfs) or fs.mkfs, *fs.mkfs_options.split(), self._device]
         made = subprocess.run(
-            argv, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False
+            argv, capture_output=True, text=True, timeout=STEP_TIMEOUT_SECONDS, check=False
         )
         if made.returncode:
             raise OSError(f"{fs.mkfs} failed: {made.stderr.strip()}")
@@ -66,7 +66,7 @@ class Rig:
         self.empty = self.prepare(partial(make_root, self.folder))[0]
         """The disk with nothing but an empty `root`."""
 
-    def _dismiss(self, process: "subprocess.Popen[bytes]") -> None:
+    def _stop_server(self, process: "subprocess.Popen[bytes]") -> None:
         self._server.close()
         # Never kill it: whatever still holds the file system needs it, and it ends by itself.
         with suppress(subprocess.TimeoutExpired):
@@ -74,7 +74,7 @@ class Rig:
 
     def _receive(self) -> Any:
         with suppress(EOFError, ConnectionError):
-            if self._server.poll(PATIENCE_SECONDS):
+            if self._server.poll(STEP_TIMEOUT_SECONDS):
                 answer = self._server.recv()
                 if isinstance(answer, OSError):
                     raise answer
@@ -93,7 +93,7 @@ class Rig:
     @contextmanager
     def _unused(self) -> Iterator[None]:
         """Wait for the last mount, which can outlive its `umount`, and keep others away."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + STEP_TIMEOUT_SECONDS
         while True:
             try:
                 descriptor = os.open(self._device, os.O_RDONLY | os.O_EXCL)
@@ -111,7 +111,7 @@ class Rig:
 
     def _save(self) -> int:
         with self._unused():
-            return self._ask(Platter.save)
+            return self._ask(LoggingDisk.save)
 
     @contextmanager
     def _mounted(self, change: Callable[..., None], argument: object) -> Iterator[None]:
@@ -141,34 +141,36 @@ class Rig:
                     raise InconclusiveError(f"Work on real {self.fs.name} {result.reason}.")
                 yield task, result
 
-    def visit(self, start: int, work: Callable[[], R], seconds: float = 0.0) -> R:
+    def run_mounted(self, start: int, work: Callable[[], R], seconds: float = 0.0) -> R:
         """Mount a saved disk, and call `work` in a worker, where it may take `seconds`."""
 
         def mounted_work(_: None) -> R:
-            with self._mounted(Platter.restore, start):
+            with self._mounted(LoggingDisk.restore, start):
                 return work()
 
-        with closing(self._in_worker(mounted_work, [None], seconds + PATIENCE_SECONDS)) as results:
+        with closing(
+            self._in_worker(mounted_work, [None], seconds + STEP_TIMEOUT_SECONDS)
+        ) as results:
             return next(results)[1]
 
     def prepare(self, work: Callable[[], R], seconds: float = 0.0) -> tuple[int, R]:
         """Call `work` on the empty file system. Save the disk, with all of it durable."""
-        result = self.visit(self.empty, work, seconds)
+        result = self.run_mounted(self.empty, work, seconds)
         return self._save(), result
 
     def start_log(self) -> None:
-        """In a visit: log from here on."""
-        self._ask(Platter.start_log)
+        """In `run_mounted`: log from here on."""
+        self._ask(LoggingDisk.start_log)
 
     def stall(self, seconds: float) -> None:
         """Let no write complete for this long from now, whatever was asked before."""
-        self._ask(Platter.stall, seconds)
+        self._ask(LoggingDisk.stall, seconds)
 
     def position(self) -> int:
-        return self._ask(Platter.position)
+        return self._ask(LoggingDisk.position)
 
     def stop_log(self) -> Log:
-        if (log := self._ask(Platter.stop_log)) is None:
+        if (log := self._ask(LoggingDisk.stop_log)) is None:
             raise UsageError(
                 f"The workload wrote over {MAX_LOG_BYTES >> 30} GiB to the disk, which is the "
                 "limit on a real file system. Make it smaller."
@@ -181,26 +183,26 @@ class Rig:
 
     def recover(self, images: Iterable[Image]) -> Generator[tuple[Image, Tree | str], None, None]:
         """Mount each image of the last log. Yield what `root` holds, or why it cannot be read."""
-        return self._in_worker(self._read, images, PATIENCE_SECONDS)
+        return self._in_worker(self._read, images, STEP_TIMEOUT_SECONDS)
 
     def _read(self, image: Image) -> Tree | str:
         try:
-            with self._mounted(Platter.load, image):
+            with self._mounted(LoggingDisk.load, image):
                 return read_tree(self.root)
         except OSError as error:
             return f"{self.fs.name} itself did not recover from a power cut ({error.strerror})."
 
 
 @contextmanager
-def open_rig(name: str) -> Iterator[Rig]:
+def open_real_disk(name: str) -> Iterator[RealDisk]:
     """Format a new disk with the file system `name`. Leaving the block removes all trace of it."""
     fs = require(name)
     with ExitStack() as cleanup:
         try:
-            rig = Rig(fs, cleanup)
+            disk = RealDisk(fs, cleanup)
         except OSError as error:
             raise UsageError(
                 f"Cannot make a real {name} file system: {error}. It needs a kernel that has "
                 f"{fs.kind}, and the right to mount (in a container, --privileged)."
             ) from None
-        yield rig
+        yield disk

@@ -10,14 +10,14 @@ import hypothesis
 from faultfs.engine.words import describe
 from faultfs.explore import Crash, PowerLoss
 from faultfs.kernel.blocklog import Played
-from faultfs.kernel.bugs import without_bugs
+from faultfs.kernel.conformance.bugs import without_bugs
+from faultfs.kernel.conformance.sequences import SEQUENCES, Step, trace_of
 from faultfs.kernel.explain import explain
-from faultfs.kernel.platter import SECTOR
+from faultfs.kernel.logging_disk import SECTOR
 from faultfs.kernel.player import lay_out, play
-from faultfs.kernel.rig import Rig
-from faultfs.kernel.sequences import SEQUENCES, Step, trace_of
-from faultfs.kernel.steering import Temper
-from faultfs.kernel.takes import RealState, real_states
+from faultfs.kernel.real_disk import RealDisk
+from faultfs.kernel.real_recording import RealState, real_states
+from faultfs.kernel.writeback import WritebackPlan
 from faultfs.models import Model
 from faultfs.trace.operations import Trace
 from faultfs.trace.recording import Recording
@@ -84,10 +84,10 @@ class Tally:
 
 
 class Conformance:
-    def __init__(self, rig: Rig, model: Model) -> None:
+    def __init__(self, disk: RealDisk, model: Model) -> None:
         self.tally = Tally()
-        self._rig, self._model = rig, model
-        self._start = lay_out(rig, trace_of([]).base)
+        self._disk, self._model = disk, model
+        self._start = lay_out(disk, trace_of([]).base)
         self._seen: set[tuple[str, int]] = set()
 
     def run(self, seed: int, enough: Callable[[Tally], bool], shrink: bool = True) -> Tally:
@@ -129,15 +129,17 @@ class Conformance:
         self.tally.misses += smallest
 
     def find_miss(self, trace: Trace, random: Random) -> Miss | None:
-        """Record `trace` once, steered at random, and test a sample of its crash images."""
-        played = play(self._rig, self._start, trace, Temper.draw(random, len(trace.ops)), random)
+        """Record `trace` once, with random writeback, and test a sample of its crash images."""
+        played = play(
+            self._disk, self._start, trace, WritebackPlan.draw(random, len(trace.ops)), random
+        )
         self.tally.sequences += 1
         with closing(self._misses(trace, played, random)) as misses:
             return next(misses, None)
 
     def _misses(self, trace: Trace, played: Played, random: Random) -> Generator[Miss, None, None]:
         space, key = PowerLoss(trace, self._model), trace.fingerprint()
-        with closing(real_states(self._rig, played, random, _MAX_IMAGES)) as states:
+        with closing(real_states(self._disk, played, random, _MAX_IMAGES)) as states:
             for state in states:
                 self.tally.images += 1
                 if isinstance(state, str):
@@ -154,7 +156,7 @@ class Conformance:
                     yield Miss(trace, cuts[-1], state.tree)
 
     def _known_bug(self, trace: Trace, played: Played, state: RealState) -> str:
-        for bug, other, tree in without_bugs(self._rig.fs.name, trace, played, state):
+        for bug, other, tree in without_bugs(self._disk.fs.name, trace, played, state):
             if _unexplained(PowerLoss(other, self._model), state, tree) is None:
                 return bug
         return ""
@@ -162,7 +164,8 @@ class Conformance:
 
 def _unexplained(space: PowerLoss, state: RealState, tree: Tree) -> range | None:
     """The cuts, if any, at which `state` is possible and the model does not allow `tree`."""
-    # Last, the model has forced the most. First, it has emitted the least.
+    # Test both ends of the window in which this image can occur: the last cut catches synced data
+    # that was lost, the first catches data that appeared before it was written.
     for cuts in (state.last, state.first):
         if not any(explain(space, cut, tree) for cut in cuts):
             return cuts

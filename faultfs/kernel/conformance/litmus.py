@@ -37,9 +37,10 @@ def outcomes(scenarios: Iterable[Path], fs: str, seed: int) -> Outcomes:
         options = replace(
             options, states=_STATES_WHERE_ALLOWED if allowed else _STATES_WHERE_FORBIDDEN
         )
-        aims: list[Finding | None] = [*allowed] or [None]
+        sought: list[Finding | None] = [*allowed] or [None]
         seen = any(
-            _decided(examine(scenario, options, fs, toward=finding)[0]).findings for finding in aims
+            _decided(examine(scenario, options, fs, toward=finding)[0]).findings
+            for finding in sought
         )
         lists = (found.seen, found.unseen) if allowed else (found.misses, found.forbidden)
         lists[not seen].append(path.stem)

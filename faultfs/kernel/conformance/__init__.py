@@ -1,0 +1,1 @@
+"""`faultfs conform`: holds the models to the real file systems."""
