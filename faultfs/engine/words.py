@@ -75,6 +75,12 @@ def _remarks(space: PowerLoss, crash: Crash) -> Iterator[tuple[int, str]]:
 
 def _words(op: Op, paths: Paths) -> tuple[Kind, str, str]:
     match op:
+        case Write(mapped=True):
+            return (
+                "write",
+                paths.of(op.inode),
+                f"store through a map, in the block at {op.offset:,}",
+            )
         case Write():
             return "write", paths.of(op.inode), f"write {len(op.data):,} B at {op.offset:,}"
         case Truncate():
@@ -83,6 +89,8 @@ def _words(op: Op, paths: Paths) -> tuple[Kind, str, str]:
             return "size", paths.of(op.inode), f"allocate {op.size:,} B"
         case Sync(kind="all"):
             return "sync", ".", "sync everything"
+        case Sync(span=(start, end)):
+            return "sync", paths.of(op.inode), f"msync {end - start:,} B at {start:,}"
         case Sync():
             return "sync", paths.of(op.inode), "O_DSYNC" if op.kind == "write" else op.kind
         case Ack():

@@ -306,6 +306,8 @@ class _Emitter:
             return
         if op.kind == "write":
             self._force(self._needed_to_read_last_write(inode))
+        elif op.span:
+            self._force_span(inode, *op.span, began)
         else:
             self._force_queued(inode.contents, began)
             self._force_queued(inode.changes, began)
@@ -325,6 +327,18 @@ class _Emitter:
         grows = inode.grows[reaching : reaching + 1] if inode.base_size < end else []
         # Not the call's other grows: by rule 6 they would force older data, which XFS can lose.
         return [*(e for e in own if isinstance(e, Data)), *inode.resizes[-1:], *grows]
+
+    def _force_span(self, inode: _Inode, start: int, end: int, began: int) -> None:
+        """Force the data in these bytes, and as much of the size as it takes to read them."""
+        blocks = range(start // BLOCK, blocks_in(end))
+        covered = [effect for effect in inode.contents if effect.op < began]
+        grows = [grow for grow in inode.grows if grow.op < began]
+        reaching = bisect_right(grows, end - 1, key=lambda grow: grow.size)
+        if inode.base_size < end:
+            self._force(grows[reaching : reaching + 1] or grows[-1:])
+        self._force(e for e in covered if isinstance(e, Data) and e.block in blocks)
+        self._force(effect for effect in covered if isinstance(effect, Resize))
+        inode.contents[:] = [effect for effect in inode.contents if effect.forced_at == NEVER]
 
     def _force_queued(self, queue: list[Effect], began: int) -> None:
         covered = bisect_right(queue, began - 1, key=lambda effect: effect.op)

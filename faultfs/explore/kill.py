@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from random import Random
 
 from msgspec.structs import replace
@@ -79,6 +80,16 @@ class Kill(Space):
         parts = self._parts(cut)
         agree = bisect_left(parts, True, key=lambda size: stored[:size] != write.data[:size])
         yield Crash("kill", cut, partial=parts[agree - 1] if agree else 0)
+
+    def is_certain(self, crash: Crash) -> bool:
+        """The order of the stores between two looks at a shared map is not known."""
+        midway, before = self._midway, bisect_left(self._midway, (crash.cut,))
+        return not crash.fates and not (before and midway[before - 1][1])
+
+    @cached_property
+    def _midway(self) -> list[tuple[int, bool]]:
+        ops = enumerate(self.trace.ops)
+        return [(index, op.midway) for index, op in ops if isinstance(op, Write) and op.mapped]
 
     def fates(self, crash: Crash) -> dict[int, CallFate]:
         return {crash.cut: "torn"} if crash.partial else {}

@@ -61,11 +61,22 @@ class Space(ABC):
         image = space.image(crash)
         digest = image.digest()
         alike = self._alike(space, crash, image)
-        return next((other for other in alike if self.image(other).digest() == digest), None)
+        return next(
+            (
+                other
+                for other in alike
+                if self.is_certain(other) and self.image(other).digest() == digest
+            ),
+            None,
+        )
 
     @abstractmethod
     def _alike(self, space: "Space", crash: Crash, image: Tree) -> Iterator[Crash]:
         """The crashes here that may leave `image`, as `crash` does in `space`."""
+
+    def is_certain(self, crash: Crash) -> bool:
+        """False if the program may never leave these files. A failure there is only a doubt."""
+        return True
 
     def harmed(self, crash: Crash) -> list[int]:
         """The operations that `crash` does not keep whole, in order."""

@@ -54,6 +54,10 @@ class Write(_Op, frozen=True):
     inode: int
     offset: int
     data: bytes
+    mapped: bool = False
+    """It is a block that stores through a shared map have changed since the last look."""
+    midway: bool = False
+    """No look saw the files as they are after it, since more of the same look's blocks follow."""
 
 
 class Truncate(_Op, frozen=True):
@@ -72,14 +76,16 @@ class Sync(_Op, frozen=True):
     """A sync, placed where it returned.
 
     `write` is the second half of an `O_SYNC` or `O_DSYNC` write, and follows its `Write` at once.
-    `all` is `sync` or `syncfs`, and ignores `inode`.
+    `all` is `sync` or `syncfs`, and ignores `inode`. `msync` is an `fdatasync` of `span`.
     """
 
     inode: int
-    kind: Literal["fsync", "fdatasync", "write", "all"] = "fsync"
+    kind: Literal["fsync", "fdatasync", "write", "msync", "all"] = "fsync"
     began: int | None = None
     """The cut at which the call began, if other threads' calls returned while it ran."""
     failed: bool = False
+    span: tuple[int, int] | None = None
+    """The first byte that `msync` covers, and the one after its last."""
 
 
 class Evict(_Op, frozen=True):
@@ -97,7 +103,7 @@ class Chmod(_Op, frozen=True):
 
 
 class Map(_Op, frozen=True):
-    """The file is mapped shared and writable: from here on its content is unknown."""
+    """The file is mapped shared and writable. This only marks the place, and changes nothing."""
 
     inode: int
 
@@ -126,5 +132,9 @@ class Trace:
         for op in self.ops:
             if isinstance(op, Write):
                 op = Write(op.inode, op.offset, xxh3_64_hexdigest(op.data).encode())
-            parts.append(repr(structs.replace(op, site="")))
+            text = repr(structs.replace(op, site=""))
+            # Cases hold fingerprints, so fields that the first format lacked must not show.
+            parts.append(
+                text.replace(" mapped=False, midway=False,", "").replace(" span=None,", "")
+            )
         return xxh3_64_hexdigest("\n".join(parts).encode())
