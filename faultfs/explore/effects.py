@@ -10,7 +10,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from faultfs.explore.state import WHOLE
+from faultfs.explore.versions import Version, Versions, bytes_of
 from faultfs.models import Device, Model
 from faultfs.trace.operations import (
     Allocate,
@@ -21,11 +24,11 @@ from faultfs.trace.operations import (
     Remove,
     Rename,
     Sync,
-    Trace,
     Truncate,
     Write,
 )
 from faultfs.trace.recording import Recording
+from faultfs.trace.subjects import Subjects
 from faultfs.trace.tree import BLOCK, ZEROS, Directory, File, blocks_in
 
 NEVER = sys.maxsize
@@ -35,11 +38,10 @@ Entry = tuple[int, str]
 """A directory's inode, and a name in it."""
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Effect:
+class Effect(Struct, eq=False, kw_only=True, gc=False):
     inode: int
     """The file, or the subject of a name effect."""
-    needs: list[int]
+    needs: tuple[int, ...] = ()
     """The numbers of earlier effects. What they need in turn is not repeated."""
     number: int = -1
     op: int = -1
@@ -50,32 +52,43 @@ class Effect:
     """In a model with reuse: an inode, and the blocks of it that this effect frees."""
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Name(Effect):
-    entries: dict[Entry, int | None]
-    """What each entry names afterwards."""
+class Name(Effect, kw_only=True):
+    changes: tuple[tuple[Entry, int | None], ...]
+
+    @property
+    def entries(self) -> dict[Entry, int | None]:
+        """What each entry names afterwards."""
+        return dict(self.changes)
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Resize(Effect):
+class Resize(Effect, kw_only=True):
     size: int
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Grow(Effect):
+class Grow(Effect, kw_only=True):
     size: int
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Data(Effect):
+class Data(Effect, kw_only=True):
     block: int
     units: int
-    content: bytes
-    """The whole block, as the workload saw it after the call."""
-    before: bytes | None
-    """The same before the call. None for a fresh block."""
+    touched: int
+    """The units that hold bytes of the call. A fresh block has more `units` than these."""
+    version: Version
+    previous: Version | None
+    """None for a fresh block."""
     new_from: int
     """Where in the block the bytes begin that were fresh or past the end."""
+
+    @property
+    def content(self) -> bytes:
+        """The whole block, as the workload saw it after the call."""
+        return bytes_of(self.version)
+
+    @property
+    def before(self) -> bytes | None:
+        """The same before the call. None for a fresh block."""
+        return None if self.previous is None else bytes_of(self.previous)
 
 
 @dataclass(slots=True)
@@ -114,13 +127,14 @@ def mask_of(start: int, end: int) -> int:
     return (1 << -(-end // MASK_BIT_BYTES)) - (1 << start // MASK_BIT_BYTES) if start < end else 0
 
 
-def effects_of(trace: Trace, model: Model, device: Device) -> list[Effect]:
-    """All effects, in the order emitted. An effect's number is its index."""
-    return _Emitter(trace, model, device).effects
+def effects_of(subjects: Subjects, model: Model, device: Device) -> list[Effect]:
+    """All effects of a trace, in the order emitted. An effect's number is its index."""
+    return _Emitter(subjects, model, device).effects
 
 
 class _Emitter:
-    def __init__(self, trace: Trace, model: Model, device: Device) -> None:
+    def __init__(self, subjects: Subjects, model: Model, device: Device) -> None:
+        trace = subjects.trace
         self.effects: list[Effect] = []
         self._model = model
         self._whole_blocks = unit_masks(model, device) == [WHOLE]
@@ -128,19 +142,24 @@ class _Emitter:
         self._live = self._recording.live
         self._inodes: defaultdict[int, _Inode] = defaultdict(_Inode)
         self._links: Counter[int] = Counter()
-        self._last_in_order: list[int] = []
-        self._last_directory_rename: list[int] = []
-        self._synced_all = 0
+        self._versions = Versions(trace.ops)
+        self._last_in_order: tuple[int, ...] = ()
+        self._last_directory_rename: tuple[int, ...] = ()
+        self._synced_all = self._op = 0
         for inode, node in trace.base.nodes.items():
             if isinstance(node, File):
                 self._inodes[inode].base_size = node.size
             elif isinstance(node, Directory):
                 self._links.update(node.entries.values())
-        for op in trace.ops:
-            self._take(op)
+        for index, op in enumerate(trace.ops):
+            self._op = index
+            self._follow(op)
+            if (gone := subjects.last_uses.get(self._op)) is not None:
+                self._recording.forget(gone)
+                self._versions.forget(gone)
+                self._inodes.pop(gone, None)
 
-    def _take(self, op: Op) -> None:
-        self._op = len(self._recording.ops)
+    def _follow(self, op: Op) -> None:
         if isinstance(op, Write):
             self._store(op, op.offset, op.offset + len(op.data))
             if op.data:
@@ -162,7 +181,7 @@ class _Emitter:
         if self._model.ordered and not isinstance(effect, Data):  # rule 3
             effect.needs += self._last_in_order
             if not isinstance(effect, Grow):
-                self._last_in_order = [effect.number]
+                self._last_in_order = (effect.number,)
         if not isinstance(effect, Name):
             self._inodes[effect.inode].contents.append(effect)
 
@@ -191,24 +210,24 @@ class _Emitter:
         splits = self._model.split_move and op.old_directory != op.new_directory
         if splits and not moves_directory and not op.exchange:  # rule 5
             first = self._name(subjects, {new: moved})
-            self._name(subjects, {old: None}).needs.append(first.number)
+            self._name(subjects, {old: None}).needs += (first.number,)
             return
         effect = self._name(subjects, {new: moved, old: replaced if op.exchange else None})
         if moves_directory:  # rule 1
             effect.needs += self._last_directory_rename
-            self._last_directory_rename = [effect.number]
+            self._last_directory_rename = (effect.number,)
 
     def _at(self, entry: Entry) -> int | None:
         return self._live.directory(entry[0]).entries.get(entry[1])
 
     def _name(self, subjects: list[int], entries: dict[Entry, int | None]) -> Name:
-        effect = Name(inode=subjects[0], needs=[], entries=entries)
+        effect = Name(inode=subjects[0], changes=tuple(entries.items()))
         self._emit(effect)
         self._links.update(inode for inode in entries.values() if inode is not None)
         for entry in entries:
             directory = self._inodes[entry[0]]
             if entry[1] in directory.last_change:  # rule 1
-                effect.needs.append(directory.last_change[entry[1]])
+                effect.needs += (directory.last_change[entry[1]],)
             directory.last_change[entry[1]] = effect.number
             directory.changes.append(effect)
             if (unnamed := self._at(entry)) is not None:
@@ -218,7 +237,7 @@ class _Emitter:
         if self._model.keeps_name:  # rule 4
             for inode in (*subjects, *(directory for directory, _ in entries)):
                 if creation := self._inodes[inode].creation:
-                    effect.needs.append(creation.number)
+                    effect.needs += (creation.number,)
         return effect
 
     def _drop_link(self, effect: Name, inode: int) -> None:
@@ -227,7 +246,7 @@ class _Emitter:
             return
         node = self._live.nodes[inode]
         if isinstance(node, Directory):  # rule 1
-            effect.needs += self._inodes[inode].last_change.values()
+            effect.needs += tuple(self._inodes[inode].last_change.values())
         elif isinstance(node, File):
             self._free(effect, inode, 0)
 
@@ -260,14 +279,18 @@ class _Emitter:
         for block, before in zip(blocks, befores, strict=True):
             offset = block * BLOCK
             discards = bisect_right(inode.resizes, offset, key=lambda resize: resize.size)
-            whole = before is None or self._whole_blocks
+            touched = mask_of(max(start - offset, 0), min(end - offset, BLOCK))
+            if self._whole_blocks:
+                touched = WHOLE
+            previous, version = self._versions.follow(op, block, before, file.block(block) or ZEROS)
             effect = Data(
                 inode=op.inode,
-                needs=[inode.resizes[discards - 1].number] if discards else [],  # rule 2
+                needs=(inode.resizes[discards - 1].number,) if discards else (),  # rule 2
                 block=block,
-                units=WHOLE if whole else mask_of(max(start - offset, 0), min(end - offset, BLOCK)),
-                content=file.block(block) or ZEROS,
-                before=before,
+                units=WHOLE if before is None else touched,
+                touched=touched,
+                version=version,
+                previous=previous,
                 new_from=0 if before is None else min(old_size - offset, BLOCK),
             )
             self._emit(effect)
@@ -283,13 +306,13 @@ class _Emitter:
             if waits:  # rule 6
                 data = inode.data_by_block.get((size - 1) // BLOCK, [])
                 data[:] = [n for n in data if self.effects[n].forced_at == NEVER]
-                effect.needs += data
+                effect.needs += tuple(data)
             self._emit(effect)
             inode.grows.append(effect)
 
     @staticmethod
-    def _last_resize(inode: _Inode) -> list[int]:
-        return [resize.number for resize in inode.resizes[-1:]]  # rule 2
+    def _last_resize(inode: _Inode) -> tuple[int, ...]:
+        return (inode.resizes[-1].number,) if inode.resizes else ()  # rule 2
 
     # Syncs
 

@@ -1,50 +1,52 @@
 """Explores what killing the process can leave: the live tree, also in the middle of a write."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from random import Random
 
 from msgspec.structs import replace
 
-from faultfs.explore.sampling import Cuts, spread
-from faultfs.explore.space import DEFAULT_LIMIT, EVERY_CUT_UP_TO, CallFate, Space
-from faultfs.explore.state import Crash, State
-from faultfs.trace.operations import Ack, Map, Op, Sync, Trace, Write
+from faultfs.explore.checkpoints import Checkpoints
+from faultfs.explore.order import Budget, Order
+from faultfs.explore.places import Shapes
+from faultfs.explore.scope import Scope
+from faultfs.explore.space import CallFate, Space
+from faultfs.explore.state import Crash
+from faultfs.explore.strategies import KILL
+from faultfs.explore.strategies.kill_inside import parts_of
+from faultfs.trace.operations import Op, Trace, Write
 from faultfs.trace.recording import Recording
+from faultfs.trace.subjects import Subjects
 from faultfs.trace.tree import BLOCK, Tree
+
+_BYTES_PER_NODE = 80
 
 
 class Kill(Space):
+    fault = "kill"
+
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
-        self._recording = Recording(trace.base)
+        self._trees = Checkpoints(trace.base, len(trace.ops))
 
-    def explore(self, limit: int = DEFAULT_LIMIT, seed: int = 0, start: int = 0) -> Iterator[State]:
-        ops, random = self.trace.ops, Random(seed)
-        changes = [i for i in range(start, len(ops)) if not isinstance(ops[i], Sync | Ack | Map)]
-        firsts = [start, *(index + 1 for index in changes)]
-        first_by_last = dict(zip([*changes, len(ops)], firsts, strict=True))
-        parts = [(cut, size) for cut in changes for size in self._parts(cut)]
-        lasts = Cuts(ops, list(first_by_last)).sample(max(limit, EVERY_CUT_UP_TO), random)
-        some_parts = spread(parts, max(limit - len(lasts), limit // 4), random)
-        self.exhaustive = False
-        for last in lasts:
-            yield self._state(Crash("kill", last), range(first_by_last[last], last + 1))
-        for cut, size in some_parts:
-            yield self._state(Crash("kill", cut, partial=size), range(cut, cut + 1))
-        self.exhaustive = len(lasts) == len(first_by_last) and some_parts == parts
+    def order(self, budget: Budget, seed: int, start: int, focus: Sequence[str]) -> Order[Scope]:
+        return Order(KILL, Scope(self.trace, start, focus), self.state, budget, seed)
+
+    def cuts(self, crash: Crash) -> range:
+        if crash.partial:
+            return range(crash.cut, crash.cut + 1)
+        shapes = self._shapes
+        before = bisect_left(shapes.changes, crash.cut)
+        first = shapes.changes[before - 1] + 1 if before else 0
+        return range(first, shapes.next_change(crash.cut) + 1)
 
     def survivors(self, crash: Crash) -> list[Op]:
         """The operations that happened, with which a restarted process's trace begins."""
         return [*self.trace.ops[: crash.cut], *self._partial_write(crash)]
 
     def image(self, crash: Crash) -> Tree:
-        if crash.cut < len(self._recording.ops):
-            self._recording = Recording(self.trace.base)
-        for op in self.trace.ops[len(self._recording.ops) : crash.cut]:
-            self._recording.emit(op)
-        tree = self._recording.snapshot()
+        tree = self._trees.at(crash.cut, self._advance)
         return Recording(tree, self._partial_write(crash)).live if crash.partial else tree
 
     def at(self, crash: Crash, cut: int) -> Crash:
@@ -76,6 +78,8 @@ class Kill(Space):
     def _stopped_at_first_difference(self, cut: int, image: Tree) -> Iterator[Crash]:
         write = self.trace.ops[cut]
         assert isinstance(write, Write)
+        if not write.data:
+            return
         stored = image.file(write.inode).read(write.offset, len(write.data))
         parts = self._parts(cut)
         agree = bisect_left(parts, True, key=lambda size: stored[:size] != write.data[:size])
@@ -100,10 +104,7 @@ class Kill(Space):
 
     def _parts(self, cut: int) -> range:
         """The byte counts at which the call after `cut` crosses a block boundary."""
-        op = self.trace.ops[cut] if cut < len(self.trace.ops) else None
-        if not isinstance(op, Write):
-            return range(0)
-        return range(BLOCK - op.offset % BLOCK, len(op.data), BLOCK)
+        return parts_of(self.trace.ops[cut]) if cut < len(self.trace.ops) else range(0)
 
     def _partial_write(self, crash: Crash) -> list[Op]:
         if not crash.partial:
@@ -112,6 +113,23 @@ class Kill(Space):
         assert isinstance(write, Write)
         return [replace(write, data=write.data[: crash.partial])]
 
-    def _state(self, crash: Crash, cuts: range) -> State:
-        image = self.image(crash)
-        return State(crash, image, image.digest(), cuts)
+    @cached_property
+    def _shapes(self) -> Shapes:
+        return Shapes.of(self.trace)
+
+    @cached_property
+    def _subjects(self) -> Subjects:
+        return Subjects.of(self.trace)
+
+    def _advance(self, tree: Tree, origin: int, cut: int) -> tuple[Tree, int]:
+        recording, last_uses = Recording(tree), self._subjects.last_uses
+        written: dict[tuple[int, int], int] = {}
+        for index in range(origin, cut):
+            recording.emit(op := self.trace.ops[index])
+            if isinstance(op, Write):
+                written[op.inode, op.offset // BLOCK] = len(op.data) + BLOCK
+            if index in last_uses:
+                recording.forget(last_uses[index])
+        nodes = recording.live.nodes
+        size_bytes = sum(size for (inode, _), size in written.items() if inode in nodes)
+        return recording.live, size_bytes + len(nodes) * _BYTES_PER_NODE

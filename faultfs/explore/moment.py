@@ -1,13 +1,12 @@
 """One cut of a trace: what is durable, what is pending, and the files that each choice leaves."""
 
-from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 from faultfs.explore.effects import MASK_BIT_BYTES, Data, Effect, Grow, Name, Resize
 from faultfs.explore.state import LOST, WHOLE, Fate, Reuse
-from faultfs.trace.operations import Chmod, Create, Sync, Trace
+from faultfs.trace.operations import Chmod, Create, Op
 from faultfs.trace.recording import new_node
 from faultfs.trace.tree import BLOCK, ZEROS, File, Node, Tree, blocks_in
 
@@ -38,10 +37,11 @@ class _Draft:
         if isinstance(effect, Data):
             if fate is None:
                 # Over the very block that the call found, its result needs no mixing.
-                as_found = self.file.block(effect.block) is effect.before
+                as_found = self.file.block(effect.block) is effect.previous
                 self.overlay(effect.block, effect.content, WHOLE if as_found else effect.units)
             else:
-                self.overlay(effect.block, effect.content, fate.kept)
+                if fate.kept:
+                    self.overlay(effect.block, effect.content, fate.kept)
                 self.overlay(effect.block, GARBAGE, fate.garbled, effect.new_from)
                 self.overlay(effect.block, GARBAGE, fate.destroyed)
         elif isinstance(effect, Grow):
@@ -71,9 +71,17 @@ class _Draft:
     def copy(self) -> "_Draft":
         return _Draft(self.file, self.reach)
 
+    def after(self, effects: Iterable[Effect]) -> "_Draft":
+        draft = self.copy()
+        for effect in effects:
+            draft.apply(effect)
+        return draft
+
 
 @dataclass
 class Moment:
+    """Moments share their parts, so none is ever changed."""
+
     cut: int
     effects: Sequence[Effect]
     pending: list[Effect]
@@ -85,6 +93,70 @@ class Moment:
     """For each file with pending effects: its state before the first, and all effects since."""
     complete: dict[int, File]
     """The same files, with every effect kept."""
+    complete_drafts: dict[int, _Draft]
+
+    def advanced(
+        self, cut: int, first_cut: int, ops: Iterable[Op], emitted: Sequence[Effect]
+    ) -> "Moment":
+        """The moment at a later cut, given the operations and the effects in between."""
+        at_risk = [*self.pending, *emitted]
+        forced = [effect for effect in at_risk if effect.forced_at < cut]
+        later = Moment(
+            cut,
+            self.effects,
+            [effect for effect in at_risk if effect.forced_at >= cut] if forced else at_risk,
+            max(self.first_cut, first_cut, forced[-1].op + 1 if forced else 0),
+            self.durable.copy(),
+            self.unsettled.copy(),
+            self.complete.copy(),
+            self.complete_drafts.copy(),
+        )
+        for op in ops:
+            if isinstance(op, Create):
+                later.durable[op.inode] = new_node(op)
+            elif isinstance(op, Chmod):
+                later._chmod(op)
+        # By rule 1 a forced name effect follows no pending one on its entries. Contents may.
+        _apply_names(Tree(later.durable), (e for e in forced if isinstance(e, Name)))
+        news: dict[int, list[Effect]] = {e.inode: [] for e in forced if not isinstance(e, Name)}
+        for effect in emitted:
+            if not isinstance(effect, Name):
+                news.setdefault(effect.inode, []).append(effect)
+        for inode, effects in news.items():
+            later._change_file(inode, effects)
+        return later
+
+    def _chmod(self, op: Chmod) -> None:
+        node = self.durable[op.inode] = self.durable[op.inode].copy()
+        node.mode = op.mode
+        if op.inode in self.unsettled:
+            start, tail = self.unsettled[op.inode]
+            start, complete = start.copy(), self.complete_drafts[op.inode].copy()
+            start.file.mode = complete.file.mode = op.mode
+            self._set_unsettled(op.inode, start, tail, complete)
+
+    def _change_file(self, inode: int, emitted: list[Effect]) -> None:
+        if inode in self.unsettled:
+            start, tail = self.unsettled.pop(inode)
+        else:
+            start, tail = _Draft(Tree(self.durable).file(inode)), []
+        complete = self.complete_drafts.pop(inode, start)
+        self.complete.pop(inode, None)
+        tail = tail + emitted
+        settled = next((i for i, e in enumerate(tail) if e.forced_at >= self.cut), len(tail))
+        if settled:
+            start, tail = start.after(tail[:settled]), tail[settled:]
+            self.durable[inode] = start.copy().finish()
+        if tail:
+            complete = start.after(tail) if len(tail) < len(emitted) else complete.after(emitted)
+            self._set_unsettled(inode, start, tail, complete)
+
+    def _set_unsettled(
+        self, inode: int, start: _Draft, tail: list[Effect], complete: _Draft
+    ) -> None:
+        self.unsettled[inode] = start, tail
+        self.complete_drafts[inode] = complete
+        self.complete[inode] = complete.copy().finish()
 
     def image(self, fates: Mapping[int, Fate], reused: Iterable[Reuse] = ()) -> Tree:
         tree = Tree(self.durable | self.complete)
@@ -106,7 +178,7 @@ class Moment:
             drafts[frees[0]].overlay(reuse.block, content, reuse.mask)
         for inode, draft in drafts.items():
             tree.nodes[inode] = draft.finish()
-        _apply_names(tree, (name for name in self.names if name.number not in fates), set())
+        _apply_names(tree, (name for name in self.names if name.number not in fates))
         return tree
 
     def without(self, fates: Fates) -> Fates:
@@ -163,91 +235,14 @@ class Moment:
         return self.without({effect.number: LOST for effect in self.data})
 
 
-def _apply_names(tree: Tree, effects: Iterable[Name], private: set[int]) -> None:
+def _apply_names(tree: Tree, effects: Iterable[Name]) -> None:
+    private: dict[int, dict[str, int]] = {}
     for effect in effects:
-        for (directory, name), inode in effect.entries.items():
+        for (directory, name), inode in effect.changes:
             if directory not in private:
-                private.add(directory)
-                tree.nodes[directory] = tree.nodes[directory].copy()
-            entries = tree.directory(directory).entries
+                copy = tree.nodes[directory] = tree.directory(directory).copy()
+                private[directory] = copy.entries
             if inode is None:
-                entries.pop(name, None)
+                private[directory].pop(name, None)
             else:
-                entries[name] = inode
-
-
-@dataclass
-class Cursor:
-    """Walks a trace forward, applying effects once they can no longer be lost."""
-
-    trace: Trace
-    effects: Sequence[Effect]
-    forced_by: Mapping[int, Sequence[Effect]]
-    """By the index of the sync, in order."""
-    cut: int = 0
-    _emitted: int = 0
-    _first_cut: int = 0
-    _pending: dict[int, Effect] = field(default_factory=dict)
-    _drafts: dict[int, _Draft] = field(default_factory=dict)
-    _complete: dict[int, _Draft] = field(default_factory=dict)
-    _tails: dict[int, deque[Effect]] = field(default_factory=dict)
-    _changed_files: set[int] = field(default_factory=set)
-    _private_directories: set[int] = field(default_factory=set)
-
-    def __post_init__(self) -> None:
-        self._durable = Tree(self.trace.base.nodes.copy())
-
-    def advance(self, cut: int) -> Moment:
-        while self.cut < cut:
-            self._step()
-        for inode in self._changed_files:
-            self._durable.nodes[inode] = self._drafts[inode].copy().finish()
-        self._changed_files.clear()
-        self._private_directories.clear()
-        unsettled = {i: (self._drafts[i].copy(), list(tail)) for i, tail in self._tails.items()}
-        complete = {inode: self._complete[inode].copy().finish() for inode in unsettled}
-        pending, durable = list(self._pending.values()), self._durable.nodes.copy()
-        return Moment(cut, self.effects, pending, self._first_cut, durable, unsettled, complete)
-
-    def _step(self) -> None:
-        op = self.trace.ops[self.cut]
-        if isinstance(op, Create):
-            self._durable.nodes[op.inode] = new_node(op)
-        elif isinstance(op, Chmod):
-            self._chmod(op)
-        elif isinstance(op, Sync):
-            self._settle(self.forced_by.get(self.cut, ()))
-            if op.failed:  # before it, other effects still needed what it strands
-                self._first_cut = self.cut + 1
-        while self._emitted < len(self.effects) and self.effects[self._emitted].op == self.cut:
-            effect = self._pending[self._emitted] = self.effects[self._emitted]
-            if not isinstance(effect, Name):
-                if effect.inode not in self._drafts:
-                    self._drafts[effect.inode] = _Draft(self._durable.file(effect.inode))
-                    self._complete[effect.inode] = self._drafts[effect.inode].copy()
-                self._complete[effect.inode].apply(effect)
-                self._tails.setdefault(effect.inode, deque()).append(effect)
-            self._emitted += 1
-        self.cut += 1
-
-    def _chmod(self, op: Chmod) -> None:
-        node = self._durable.nodes[op.inode] = self._durable.nodes[op.inode].copy()
-        node.mode = op.mode
-        if op.inode in self._drafts:
-            self._drafts[op.inode].file.mode = self._complete[op.inode].file.mode = op.mode
-        self._first_cut = self.cut + 1
-
-    def _settle(self, forced: Sequence[Effect]) -> None:
-        for effect in forced:
-            del self._pending[effect.number]
-            self._first_cut = max(self._first_cut, effect.op + 1)
-        # By rule 1 a forced name effect follows no pending one on its entries. Contents may.
-        names = (effect for effect in forced if isinstance(effect, Name))
-        _apply_names(self._durable, names, self._private_directories)
-        for inode in {effect.inode for effect in forced if not isinstance(effect, Name)}:
-            tail = self._tails[inode]
-            while tail and tail[0].forced_at <= self.cut:
-                self._drafts[inode].apply(tail.popleft())
-            self._changed_files.add(inode)
-            if not tail:
-                del self._tails[inode]
+                private[directory][name] = inode

@@ -1,28 +1,27 @@
 """Finds the power loss that comes nearest to a crash of another trace, model or fault."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import partial
 
 from msgspec.structs import replace
 
-from faultfs.explore.deviations import Deviations, Plan
+from faultfs.explore.deviations import Deviations, lost, torn
 from faultfs.explore.effects import Data, Effect, Grow, Name
-from faultfs.explore.moment import Fates, Moment
+from faultfs.explore.moment import Fates
 from faultfs.explore.space import CallFate
 from faultfs.explore.state import LOST, WHOLE, Crash, Fate, Reuse
 from faultfs.trace.operations import Op, Write
 from faultfs.trace.tree import BLOCK
 
 
-def with_fates(at: Deviations, wanted: Mapping[int, CallFate]) -> Iterator[Plan]:
-    """`torn` says little, so there is one plan for each common way to tear a call."""
+def with_fates(at: Deviations, wanted: Mapping[int, CallFate]) -> Iterator[Crash]:
+    """`torn` says little, so there is one crash for each common way to tear a call."""
     moment = at.moment
     fixed: Fates = {}
     tears = []
     for op, fate in wanted.items():
         effects = moment.by_op.get(op, [])
         if fate == "lost":
-            fixed |= {effect.number: LOST for effect in effects}
+            fixed |= lost(effects)
         elif fate == "garbled":
             fixed |= {e.number: _garbled(at, e) for e in effects if isinstance(e, Data)}
         elif fate == "torn" and effects:
@@ -31,39 +30,32 @@ def with_fates(at: Deviations, wanted: Mapping[int, CallFate]) -> Iterator[Plan]
         fates = fixed.copy()
         for ways in tears:
             fates |= ways[turn % len(ways)]
-        yield moment.without(fates).copy
-    for freer, blocks, writers in at._freers():
-        if freer.number in fixed:
+        yield at.crash(fates.copy())
+    for freer in moment.pending:
+        if freer.number in fixed and freer.frees and (writers := at.rules.writers(freer, at.cut)):
+            writer = at.rules.timeline.fresh_writes[writers[0]].number
             for garbage in (True, False):
-                reused = (Reuse(freer.number, b, WHOLE, writers[0].number, garbage) for b in blocks)
-                yield partial(_reusing, moment.without(fixed.copy()), tuple(reused))
-
-
-def _reusing(fates: Fates, reused: tuple[Reuse, ...]) -> tuple[Fates, tuple[Reuse, ...]]:
-    return fates, reused
+                reused = (Reuse(freer.number, b, WHOLE, writer, garbage) for b in freer.frees[1])
+                yield at.crash(fixed.copy(), reused)
 
 
 def _garbled(at: Deviations, effect: Data) -> Fate:
-    if garbled := at._garbles(effect):
-        return Fate(effect.units & ~garbled, garbled)
-    return Fate(destroyed=effect.units) if at.destroys else LOST
+    if at.rules.garbles(effect):
+        return at.rules.garbled(effect)
+    return Fate(destroyed=effect.units) if at.rules.destroys else LOST
 
 
 def _tears(at: Deviations, effects: Sequence[Effect]) -> Iterator[Fates]:
-    pieces = [(e, unit) for e in effects if isinstance(e, Data) for unit in at._changed_units(e)]
+    pieces = at.rules.pieces(effects)
     half = len(pieces) // 2
-    for lost in (pieces[half:], pieces[:half], pieces[-1:], pieces[:1], pieces[1:], pieces[1::2]):
-        fates: Fates = {}
-        for effect, unit in lost:
-            fates[effect.number] = Fate(fates.get(effect.number, Fate(effect.units)).kept & ~unit)
-        if fates:
-            yield fates
-    yield {effect.number: LOST for effect in effects if isinstance(effect, Data)}
-    yield {effect.number: LOST for effect in effects if not isinstance(effect, Data)}
-    yield {effects[-1].number: LOST}
+    ways = pieces[half:], pieces[:half], pieces[-1:], pieces[:1], pieces[1:], pieces[1::2]
+    yield from (torn(way) for way in ways if way)
+    yield lost(effect for effect in effects if isinstance(effect, Data))
+    yield lost(effect for effect in effects if not isinstance(effect, Data))
+    yield lost(effects[-1:])
 
 
-def half_written(at: Deviations, ops: Sequence[Op], kill: Crash) -> Iterator[Plan]:
+def half_written(at: Deviations, ops: Sequence[Op], kill: Crash) -> Iterator[Crash]:
     """What `kill` leaves. After an eviction, that lacks the data that a failed sync stranded."""
     moment, fates = at.moment, {}
     if kill.partial and isinstance(write := ops[kill.cut], Write):
@@ -73,12 +65,12 @@ def half_written(at: Deviations, ops: Sequence[Op], kill: Crash) -> Iterator[Pla
                 isinstance(effect, Grow) and effect.size > end
             ):
                 fates[effect.number] = LOST
-    yield moment.without(fates).copy
+    yield at.crash(fates.copy())
     stranded = {e.number: LOST for e in moment.data if e.stranded_at < moment.cut}
-    yield moment.without(fates | stranded).copy
+    yield at.crash(fates | stranded)
 
 
-def carried_over(at: Deviations, source: Moment, crash: Crash) -> Iterator[Plan]:
+def carried_over(at: Deviations, source: Sequence[Effect], crash: Crash) -> Iterator[Crash]:
     """The fates of `crash`, which is of another model, given to the same effects here."""
     moment = at.moment
     twins: dict[Hashable, list[Effect]] = {}
@@ -87,14 +79,15 @@ def carried_over(at: Deviations, source: Moment, crash: Crash) -> Iterator[Plan]
             twins.setdefault(key, []).append(effect)
 
     def twins_of(number: int) -> list[Effect]:
-        return [twin for key in _identities(source.effects[number]) for twin in twins.get(key, [])]
+        return [twin for key in _identities(source[number]) for twin in twins.get(key, [])]
 
-    numbers = {key: effect.number for effect in at.fresh_writes for key in _identities(effect)}
+    fresh = at.rules.timeline.fresh_writes if crash.reused else []
+    numbers = {key: effect.number for effect in fresh for key in _identities(effect)}
     reused = tuple(
         replace(reuse, freer=freer.number, writer=numbers[key])
         for reuse in crash.reused
         for freer in twins_of(reuse.freer)[:1]
-        for key in _identities(source.effects[reuse.writer])
+        for key in _identities(source[reuse.writer])
         if key in numbers
     )
     for keeps_torn in (False, True):
@@ -103,10 +96,10 @@ def carried_over(at: Deviations, source: Moment, crash: Crash) -> Iterator[Plan]
             for twin in twins_of(number):
                 if (fitted := _fitted(at, twin, fate, keeps_torn)) is not None:
                     fates[twin.number] = fitted
-        yield partial(_reusing, moment.without(fates.copy()), reused)
+        yield at.crash(fates.copy(), reused)
         kept = [effect for effect in moment.pending if effect.number not in fates]
         needed = [need for effect in kept for need in effect.needs]
-        yield partial(_reusing, moment.without(moment.restore(fates, needed)), reused)
+        yield at.crash(moment.restore(fates, needed), reused)
         # A model that stores whole blocks stores the earlier writes to them too.
         covered = [
             earlier.number
@@ -115,7 +108,7 @@ def carried_over(at: Deviations, source: Moment, crash: Crash) -> Iterator[Plan]
             for earlier in moment.by_block[effect.inode, effect.block]
             if earlier.number < effect.number
         ]
-        yield partial(_reusing, moment.without(moment.restore(fates, covered)), reused)
+        yield at.crash(moment.restore(fates, covered), reused)
 
 
 def _identities(effect: Effect) -> list[Hashable]:
@@ -130,8 +123,8 @@ def _identities(effect: Effect) -> list[Hashable]:
 def _fitted(at: Deviations, effect: Effect, fate: Fate, keeps_torn: bool) -> Fate | None:
     if not isinstance(effect, Data) or fate == LOST:
         return LOST
-    own = [unit for unit in at.units if unit & effect.units]
+    own = [unit for unit in at.rules.units if unit & effect.units]
     kept = sum(u for u in own if u & fate.kept == u or (keeps_torn and u & fate.kept))
-    garbled = fate.garbled & at._garbles(effect) & ~kept
-    fitted = Fate(kept, garbled, fate.destroyed & effect.units & ~kept if at.destroys else 0)
+    garbled = fate.garbled & at.rules.garbles(effect) & ~kept
+    fitted = Fate(kept, garbled, fate.destroyed & effect.units & ~kept if at.rules.destroys else 0)
     return None if kept == effect.units else fitted

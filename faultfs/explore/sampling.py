@@ -1,17 +1,14 @@
 """Chooses by seed where there is more to try than the budget allows."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import chain, islice, zip_longest
+from itertools import combinations
 from math import gcd
 from random import Random
 from typing import TypeVar
 
-from faultfs.trace.operations import Op
-
 T = TypeVar("T")
 
-_CALLS_BEFORE = 8
+_MOST_GROUPED = 64
 _GOLDEN_RATIO = 0.618034
 
 
@@ -36,7 +33,7 @@ def from_all_over(items: Sequence[T], random: Random) -> Iterator[T]:
     return (items[(first + turn * step) % count] for turn in range(count))
 
 
-def in_turns(sources: Iterable[Iterator[T]]) -> Iterator[T]:
+def in_turns(sources: Sequence[Iterator[T]]) -> Iterator[T]:
     """One item from each source, then the next from each, until all have ended."""
     while sources:
         going = []
@@ -66,28 +63,17 @@ def in_turns_by(items: Iterable[T], key: Callable[[T], Hashable], random: Random
     return list(in_turns([from_all_over(group, random) for group in groups]))
 
 
-class Cuts:
-    """Cuts to sample from, such that rare surroundings are not crowded out by common ones.
+def varied(random: Random, *ways: Iterator[T]) -> Iterator[T]:
+    """The items of `ways` in turns. The first way begins at least half of the time."""
+    first = 0 if random.random() < 0.5 else random.randrange(len(ways))
+    return in_turns([*ways[first:], *ways[:first]])
 
-    A workload that forgets one sync in ten thousand has one cut that looks unlike the others.
-    """
 
-    def __init__(self, ops: Sequence[Op], cuts: Sequence[int]) -> None:
-        self.all = cuts
-        self._ops = ops
-
-    def sample(self, most: int, random: Random) -> Sequence[int]:
-        if len(self.all) <= most:
-            return self.all
-        groups = [random.sample(group, min(len(group), most)) for group in self._look_alikes]
-        random.shuffle(groups)
-        in_turns = (cut for cut in chain.from_iterable(zip_longest(*groups)) if cut is not None)
-        return sorted(islice(in_turns, most))
-
-    @cached_property
-    def _look_alikes(self) -> list[list[int]]:
-        shapes = [(type(op), op.site) for op in self._ops]
-        groups: dict[object, list[int]] = {}
-        for cut in self.all:
-            groups.setdefault(tuple(shapes[max(cut - _CALLS_BEFORE, 0) : cut + 2]), []).append(cut)
-        return list(groups.values())
+def small_groups(items: Sequence[T], size: int, random: Random) -> Iterator[tuple[T, ...]]:
+    """Every group of `size` among a few dozen of `items`. Any prefix is all groups of a sample."""
+    some = random.sample(items, min(len(items), _MOST_GROUPED))
+    return (
+        (*others, last)
+        for n, last in enumerate(some)
+        for others in combinations(some[:n], size - 1)
+    )

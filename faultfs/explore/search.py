@@ -1,7 +1,9 @@
-"""The order in which a space's states are tried, and the count of what there is to try."""
+"""The states of one space in a fair order, and the count of what there is to try."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
+from faultfs.explore.order import Budget
 from faultfs.explore.space import DEFAULT_LIMIT, Space
 from faultfs.explore.state import State
 
@@ -22,13 +24,19 @@ class Search:
         focus: Sequence[str] = (),
     ) -> None:
         self.space = space
-        self.kind_count = 0
         self.cuts = range(start, len(space.trace.ops) + 1)
-        self._seed, self._effort = seed, effort
+        # A power loss has two strategies that go on at every cut, and a kill has one.
+        budget = Budget(effort, cuts=effort // (1 if space.fault == "kill" else 2), every_kind=True)
+        self._new_order = partial(space.order, budget, seed, start, focus)
+        self._order, self._used = self._new_order(), False
+        self.kind_count = self._order.kind_count
 
     @property
     def exhaustive(self) -> bool:
-        return self.space.exhaustive
+        return self._order.exhaustive
 
     def states(self) -> Iterator[State]:
-        return self.space.explore(self._effort, self._seed, self.cuts.start)
+        if self._used:
+            self._order = self._new_order()
+        self._used = True
+        return self._order.states()

@@ -1,12 +1,13 @@
 """What the explorers of all faults have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from random import Random
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from faultfs.explore.order import Budget, Order
 from faultfs.explore.state import Crash, State
 from faultfs.trace.operations import Trace
 from faultfs.trace.tree import Tree
@@ -21,14 +22,35 @@ CallFate = Literal["kept", "lost", "torn", "garbled"]
 class Space(ABC):
     """The crash states that one kind of fault can leave of one trace."""
 
+    fault: Literal["kill", "power"]
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.exhaustive = False
         """Whether the last `explore`, run to its end, gave every state."""
 
-    @abstractmethod
     def explore(self, limit: int = DEFAULT_LIMIT, seed: int = 0, start: int = 0) -> Iterator[State]:
-        """Yield about `limit` states at most, the simplest first, for the cuts from `start` on."""
+        """About `limit` distinct states from the cut `start` on, chosen as a `Search` does.
+
+        It may leave kinds out. Past the limit, it still keeps all and loses all at each cut.
+        """
+        budget = Budget(limit, cuts=max(limit, EVERY_CUT_UP_TO), every_kind=False)
+        order = self.order(budget, seed, start, ())
+        self.exhaustive = False
+        yield from order.states()
+        self.exhaustive = order.exhaustive
+
+    @abstractmethod
+    def order(self, budget: Budget, seed: int, start: int, focus: Sequence[str]) -> Order[Any]:
+        """The strategies of this fault, ready to take turns."""
+
+    def state(self, crash: Crash) -> State:
+        image = self.image(crash)
+        return State(crash, image, image.digest(), self.cuts(crash))
+
+    @abstractmethod
+    def cuts(self, crash: Crash) -> range:
+        """Every cut at which the same operations survive in the same way."""
 
     @abstractmethod
     def image(self, crash: Crash) -> Tree:
@@ -44,7 +66,10 @@ class Space(ABC):
 
     @abstractmethod
     def shrink(self, crash: Crash, fails: Callable[[Crash], bool]) -> Crash:
-        """A crash at the same cut that still `fails`, and would not with any one loss undone."""
+        """A crash at the same cut that still `fails`, and would not with any one loss undone.
+
+        It undoes whole files first, and halves before single losses. `fails` may raise to stop it.
+        """
 
     @abstractmethod
     def losing(self, cut: int, fates: Mapping[int, CallFate]) -> Iterator[Crash]:

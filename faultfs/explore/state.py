@@ -73,6 +73,10 @@ class Crash(Struct, frozen=True, omit_defaults=True):
     damage: Damage | None = None
     """What then befell the files, while they were at rest."""
 
+    def key(self) -> int:
+        """A hash that tells the crashes of one space apart."""
+        return hash((self.cut, self.partial, frozenset(self.fates.items()), self.reused))
+
 
 class State(Struct, frozen=True):
     """A crash, the files that it leaves, and every cut at which it can leave these same files."""

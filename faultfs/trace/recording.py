@@ -86,6 +86,11 @@ class Recording:
                 self._file(op.inode).store(index, block)
         self.ops.append(op)
 
+    def forget(self, inode: int) -> None:
+        """Free a file that has no name, and that no later call uses."""
+        del self.live.nodes[inode]
+        self._private.discard(inode)
+
     def _rename(self, op: Rename) -> None:
         old, new = self._entries(op.old_directory), self._entries(op.new_directory)
         inode = old[op.old_name]

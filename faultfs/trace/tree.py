@@ -112,7 +112,7 @@ class File:
         if size < end:
             self.discard(blocks_in(size), blocks_in(end))
             index, keep = divmod(size, BLOCK)
-            if keep and (last := self.block(index)) is not None:
+            if keep and (last := self.block(index)) is not None and not last.endswith(ZEROS[keep:]):
                 self.store(index, last[:keep] + ZEROS[keep:])
 
     def weight(self) -> int:
