@@ -7,13 +7,14 @@ the one that is called is imported.
 import argparse
 import os
 import select
-import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 
 from faultfs import __version__
 from faultfs.errors import InconclusiveError, UsageError
+from faultfs.processes import entry, watchdog
 from faultfs.text import printable
 
 PASS, FINDING, WRONG_CALL, OWN_ERROR, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 4, 130
@@ -60,11 +61,25 @@ def _output_is_closed() -> bool:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # CI ends a job with SIGTERM, which must clean up and report as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """Without `argv` this is the real command, whose status no imported code may choose."""
+    command = partial(_status, partial(_run, sys.argv[1:] if argv is None else argv))
+    return _status(partial(watchdog.watched, command)) if argv is None else command()
+
+
+def _run(argv: Sequence[str]) -> int:
+    with entry.guarded(assertions=not {"report", "doctor"} & set(argv[:1])):
+        args = _parse(argv)
+        try:
+            return int(args.main(args))
+        except SystemExit as error:
+            raise watchdog.unexpected_exit(
+                error.code if isinstance(error.code, int) else 1
+            ) from None
+
+
+def _status(run: Callable[[], int]) -> int:
     try:
-        args = _parse(sys.argv[1:] if argv is None else argv)
-        return int(args.main(args))
+        return run()
     except UsageError as error:
         print(f"faultfs: {printable(str(error))}", file=sys.stderr)
         return WRONG_CALL
@@ -81,5 +96,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(printable(traceback.format_exc()), file=sys.stderr)
         print("faultfs: this is an error in faultfs, not a verdict.", file=sys.stderr)
         return OWN_ERROR
-    finally:
-        signal.signal(signal.SIGTERM, previous)

@@ -7,7 +7,7 @@ from faultfs.machine.outcomes import Witness, fatal_outcome
 from faultfs.machine.runner import Reached, Runner
 from faultfs.machine.search import run_steps
 from faultfs.machine.steps import Steps
-from faultfs.processes.pool import Died, breadcrumb, open_executor
+from faultfs.processes.pool import Died, note_progress, open_executor
 
 Work = Callable[[int | None], object]
 """Runs with a `Runner` that stops at the given call."""
@@ -23,10 +23,10 @@ def locate(work: Work, died: Died, limit_seconds: float) -> Witness | None:
             return reached.steps
         return None
 
-    if not isinstance(died.breadcrumb, int):
+    if not isinstance(died.progress, int):
         return None
     with open_executor(1) as executor:
-        ((_, steps),) = executor.map(until, [died.breadcrumb], limit_seconds=limit_seconds)
+        ((_, steps),) = executor.map(until, [died.progress], limit_seconds=limit_seconds)
     return Witness(fatal_outcome(died, steps), steps) if isinstance(steps, tuple) else None
 
 
@@ -37,7 +37,7 @@ def dies(job: Job, runner: Runner, limit_seconds: float, steps: Steps) -> Witnes
             steps,
         )
 
-    breadcrumb(None)
+    note_progress(None)
     with open_executor(1) as executor:
         ((_, result),) = executor.map(work, [None], limit_seconds=limit_seconds)
     return locate(work, result, job.limit_seconds) if isinstance(result, Died) else None

@@ -11,7 +11,7 @@ from faultfs.machine.journal import Journal
 from faultfs.machine.mistakes import asserted, blamed, called
 from faultfs.machine.steps import Steps
 from faultfs.machine.terms import Aftermath, Loss, Violation
-from faultfs.processes.pool import breadcrumb
+from faultfs.processes.pool import note_progress
 from faultfs.recorders.simdisk import DiskFault, SimDisk
 from faultfs.trace.tree import Tree
 
@@ -63,7 +63,7 @@ class Runner:
         self._calls += 1
         if self._calls == self._stop_at_call:
             raise Reached(steps())
-        breadcrumb(self._calls)
+        note_progress(self._calls)
 
     @contextmanager
     def process(self, machine: Machine, disk: SimDisk, sites: bool = False) -> Iterator[None]:

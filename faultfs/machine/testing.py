@@ -12,6 +12,7 @@ from faultfs.errors import UsageError
 from faultfs.machine.base import BaseMachine, Machine, Observation, Store
 from faultfs.machine.target import validate
 from faultfs.machine.verify import Options, examine
+from faultfs.processes import entry
 from faultfs.report.schema import Report
 from faultfs.report.terminal import finding_text
 from faultfs.report.verdict import doubts
@@ -64,7 +65,8 @@ def assert_survives(
     options = Options(
         examples=examples, seed=seed, modes=modes, faults=faults, models=models, plant=plant
     )
-    report, cases = examine(machine, options)
+    with entry.guarded():
+        report, cases = examine(machine, options)
     if report.interrupted:
         raise KeyboardInterrupt
     if report.verdict == "pass":

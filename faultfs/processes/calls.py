@@ -5,7 +5,10 @@ import re
 import signal
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, NamedTuple, NoReturn
+
+from faultfs.errors import UsageError
 
 Work = Callable[..., object] | str
 """A function, or a command for `/bin/sh`."""
@@ -14,15 +17,19 @@ SHELL = "/bin/sh"
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 MAX_TEXT = 8000
 
+_TASK_GRACE_SECONDS = 2.0
 _CARETS = re.compile(r"^ +[~^]+\n", re.MULTILINE)
 _HARNESS = f"{Path(__file__).parents[1]}{os.sep}"
+_CALLER = str(Path(__file__).with_name("function.py"))
 
 
 class Request(NamedTuple):
-    args: tuple[object, ...]
+    args: bytes
+    """Pickled, since only the call's own process should load them."""
     timeout_seconds: float
     stdin: bytes
     announce: bool
+    measure: bool
 
 
 class Ended(NamedTuple):
@@ -35,8 +42,14 @@ class Ended(NamedTuple):
     """The end of standard error, and of standard output unless that is in `printed`."""
     printed: bytes = b""
     """All of standard output, if that was a terminal or was captured."""
+    left_running: tuple[str, ...] = ()
+    """The command lines of the processes that were still alive when the call returned."""
+    killed: bool = False
+    """Something other than faultfs ended the call with SIGKILL."""
+    out_of_memory: bool = False
     cpu_seconds: float = 0.0
-    """Of all the call's processes."""
+    peak_bytes: int = 0
+    """Like `cpu_seconds`, of all the call's processes together, if it was measured."""
 
 
 def exec_shell(command: str) -> NoReturn:
@@ -53,16 +66,37 @@ def completed(result: object) -> object:
     import asyncio
 
     async def finish() -> object:
-        return await result
+        value = await result
+        # `asyncio.run` would cancel these, and with them whatever they were about to check.
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            own = [task for task in others if _file_of(task.get_coro()) == _file_of(result)]
+            if own and (await asyncio.wait(own, timeout=_TASK_GRACE_SECONDS))[1]:
+                raise UsageError(
+                    "The function returned while a task that it started was still running. "
+                    "Await the task, or cancel it."
+                )
+        return value
 
     return asyncio.run(finish())
+
+
+def _file_of(coroutine: object) -> str:
+    return getattr(getattr(coroutine, "cr_code", None), "co_filename", "")
+
+
+def refuse_generator(result: object) -> None:
+    if isinstance(result, GeneratorType | AsyncGeneratorType):
+        raise UsageError(
+            f"`{result.__name__}` is a generator, so calling it runs none of its code. "
+            "Remove `yield`, or loop over the generator."
+        )
 
 
 def plain_function(function: Callable[..., object]) -> Callable[..., None]:
     """`function` run to its end, with its result dropped."""
 
     def plain(*args: object) -> None:
-        completed(function(*args))
+        refuse_generator(completed(function(*args)))
 
     return plain
 
@@ -80,6 +114,17 @@ def user_traceback(error: BaseException) -> str:
         link.stack[:] = frames
         chain += filter(None, (link.__cause__, link.__context__))
     return clipped(_CARETS.sub("", "".join(summary.format())).rstrip())
+
+
+def user_stacks(dump: str) -> str:
+    """The stacks that `faulthandler` wrote, without the harness and what called it."""
+    lines, outside = [], False
+    for line in dump.splitlines():
+        is_frame = line.startswith("  ")
+        outside = is_frame and (outside or _CALLER in line)
+        if not (outside or _HARNESS in line or line.startswith("Extension modules:")):
+            lines.append(line)
+    return clipped("\n".join(lines).strip())
 
 
 def clipped(text: str) -> str:

@@ -11,6 +11,8 @@ from pathlib import Path
 _MEMORY = Path("/dev/shm")
 _SPARE_BYTES = 2 << 30
 
+_prefix = "faultfs-"
+
 
 def _home() -> Path | None:
     """Where scratch goes. `None` is the usual temporary directory, which `TMPDIR` can name."""
@@ -24,7 +26,9 @@ def _home() -> Path | None:
 @contextmanager
 def scratch(inside: Path | None = None) -> Iterator[Path]:
     """A new directory, named by its real path. Others may pass through it but not list it."""
-    path = Path(tempfile.mkdtemp(prefix="faultfs-", dir=inside or _home())).resolve()
+    # Nested names stay short, since the path of a socket has a limit of about 100 bytes.
+    prefix = "" if inside and _prefix in str(inside) else _prefix
+    path = Path(tempfile.mkdtemp(prefix=prefix, dir=inside or _home())).resolve()
     try:
         path.chmod(0o711)  # a server that root starts may change to a user of its own
         yield path
@@ -34,6 +38,20 @@ def scratch(inside: Path | None = None) -> Iterator[Path]:
         except KeyboardInterrupt:
             remove(path)
             raise
+
+
+def mark_run() -> None:
+    """Give the scratch directories of this process and its forks a name that no other run has."""
+    global _prefix
+    _prefix = f"faultfs-{os.urandom(4).hex()}"
+
+
+def remove_marked() -> None:
+    """Remove what processes that were killed have left since `mark_run`."""
+    assert _prefix != "faultfs-", "other runs' directories would match"
+    for folder in {_MEMORY, Path(tempfile.gettempdir())}:
+        for path in folder.glob(f"{_prefix}*"):
+            remove(path)
 
 
 def make_root(folder: Path) -> Path:

@@ -1,8 +1,6 @@
-"""What a call finds around it: its standard streams, and a free port."""
+"""What a call finds around it: its variables and its standard streams."""
 
-import contextlib
 import os
-import socket
 import sys
 import tempfile
 import tty
@@ -12,7 +10,6 @@ from faultfs.processes.calls import MAX_TEXT
 from faultfs.processes.scratch import temporary_of
 
 MAX_PRINTED_BYTES = 256 << 20
-_FIRST_PORT, _PORT_COUNT = 10_000, 20_000  # below the ports that systems give to clients
 
 
 def environment(root: Path) -> dict[str, str]:
@@ -35,20 +32,20 @@ class Streams:
         os.dup2(sink, 2)
         os.close(sink)
         self._received = {self._output: bytearray()}
-        self._master, self.terminal = -1, ""
+        self._stdout, self.terminal = -1, ""
         if terminal:
-            self._master, slave = os.openpty()
+            self._stdout, slave = os.openpty()
             tty.setraw(slave)
             self.terminal = os.ttyname(slave)
             os.dup2(slave, 1)
             os.close(slave)
-            self._received[self._master] = bytearray()
+            self._received[self._stdout] = bytearray()
             os.environ.update(TERM="dumb", PAGER="cat")  # nobody is there to press a key
         elif capture:
-            self._master, sink = os.pipe()
+            self._stdout, sink = os.pipe()
             os.dup2(sink, 1)
             os.close(sink)
-            self._received[self._master] = bytearray()
+            self._received[self._stdout] = bytearray()
         self.sources = list(self._received)
         for source_descriptor in self.sources:
             os.set_blocking(source_descriptor, False)
@@ -63,6 +60,8 @@ class Streams:
             os.pwrite(0, data, 0)
             os.ftruncate(0, len(data))
         os.lseek(0, 0, os.SEEK_SET)
+        os.set_blocking(1, True)  # Node changes this, for every process that shares the pipe
+        os.set_blocking(2, True)
 
     def drain(self, source: int) -> bool:
         """Take some of what was written to `source`, and say whether there was any."""
@@ -84,30 +83,7 @@ class Streams:
             while self.drain(source):
                 pass
         output = self._received[self._output].decode(errors="replace").strip()
-        printed = bytes(self._received.get(self._master, b""))
+        printed = bytes(self._received.get(self._stdout, b""))
         for received in self._received.values():
             received.clear()
         return output, printed
-
-
-class Ports:
-    """Hands out even ports. Holding the next UDP port keeps other keepers off the same one."""
-
-    def __init__(self) -> None:
-        self._offset = os.getpid() * 202
-        self._claim: socket.socket | None = None
-
-    def free(self) -> int:
-        for _ in range(_PORT_COUNT // 2):
-            port = _FIRST_PORT + self._offset % _PORT_COUNT
-            with contextlib.suppress(OSError), socket.socket() as probe:
-                if self._claim is None:
-                    self._claim = socket.socket(type=socket.SOCK_DGRAM)
-                    self._claim.bind(("127.0.0.1", port + 1))
-                probe.bind(("127.0.0.1", port))
-                return port
-            if self._claim is not None:
-                self._claim.close()
-            self._offset, self._claim = self._offset + 2, None
-        self.free = lambda: 0  # type: ignore[method-assign]  # there is no loopback network
-        return 0

@@ -1,25 +1,31 @@
 """Runs the user's check on crash states: each in a fresh process, on a real directory."""
 
 import os
-import threading
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from faultfs import processes
-from faultfs.errors import UsageError
+from faultfs.errors import InconclusiveError, UsageError
+from faultfs.processes import memory
 from faultfs.processes.scratch import scratch
-from faultfs.program.probe import Seen, Spy, command_looks
+from faultfs.processes.surroundings import MAX_PRINTED_BYTES
+from faultfs.program.attempt import Answer, attempt
+from faultfs.program.path_tracer import PathTracer
 from faultfs.program.relocation import ROOT_NAME
-from faultfs.program.shown import text_of
 from faultfs.program.state_directory import StateDirectory
+from faultfs.program.uses import Outside, Use, looked_under
 from faultfs.report.schema import Kind
 from faultfs.trace.tree import Tree
 
+GRACE_SECONDS = 2.0
+"""How long a check's daemon threads and forks may go on after it has returned."""
+_SHORT_GRACE_SECONDS = 0.02
 QUICK_PREFIXES = 4
 
 
@@ -48,14 +54,12 @@ class Probed(NamedTuple):
     """The libraries that it imported, for another checker's `preload`."""
 
 
-class _Answer(NamedTuple):
-    """What a function's process sends back."""
-
-    checked: Checked = Checked()
-    returned: bool = False
-    """A `read` returned its result, and so what it printed does not count."""
-    mistake: str = ""
-    seen: Seen = Seen()
+class _Run(NamedTuple):
+    checked: Checked
+    ended: processes.Ended
+    answer: Answer
+    traced: list[Use] | None
+    """The paths that all its processes used, if strace watched them."""
 
 
 def classify(count: int, passes: Callable[[int], bool], thorough: bool = True) -> Kind:
@@ -80,62 +84,6 @@ def lines(acked: Sequence[Any]) -> bytes:
     return os.fsencode("".join(f"{line}\n" for line in acked))
 
 
-def _attempt(
-    work: Callable[..., object],
-    root: Path,
-    reads: bool,
-    acked: list[Any],
-    explain: bool,
-    watch: bool,
-) -> _Answer:
-    """Call a check function in this process."""
-    spy = Spy(root) if watch else None
-    answer = _Answer()
-    try:
-        with _assertions_of_threads():
-            result = processes.completed(work(root) if reads else work(root, acked))
-            if reads and result is not None:
-                answer = _Answer(Checked(shown=text_of(result)), returned=True)
-            elif result is False:
-                answer = _Answer(Checked(True, "The check returned False."))
-    except UsageError as error:
-        answer = _Answer(mistake=str(error))
-    except BaseException as error:
-        if not isinstance(error, SystemExit) or error.code:
-            answer = _Answer(_explained(error) if explain else Checked(True))
-    return answer._replace(seen=spy.seen()) if spy else answer
-
-
-def _explained(error: BaseException) -> Checked:
-    from faultfs.checks import Mismatch
-
-    checked = Checked(True, processes.user_traceback(error))
-    if isinstance(error, Mismatch):
-        return checked._replace(expected=error.expected, recovered=error.recovered)
-    return checked
-
-
-@contextmanager
-def _assertions_of_threads() -> Iterator[None]:
-    """Python only prints an assertion that fails in another thread. Raise it here."""
-    failed: list[AssertionError] = []
-    usual = threading.excepthook
-
-    def notice(args: threading.ExceptHookArgs) -> None:
-        if isinstance(args.exc_value, AssertionError):
-            failed.append(args.exc_value)
-        else:
-            usual(args)
-
-    threading.excepthook = notice
-    try:
-        yield
-    finally:
-        threading.excepthook = usual
-    if failed:
-        raise failed[0]
-
-
 class Checker:
     """Runs one check on any number of states. No run can affect the next.
 
@@ -155,39 +103,46 @@ class Checker:
         outside: Sequence[str] = (),
     ) -> None:
         self._work, self._reads, self._environment = work, reads, environment
+        self._preload, self._grace_seconds = list(preload), GRACE_SECONDS
+        self._runner: processes.Runner | None = None
+        self._tracer: PathTracer | None = None
         with ExitStack() as stack:
             folder = stack.enter_context(scratch(home))
             self._directory = stack.enter_context(closing(StateDirectory(folder)))
-            self.root = self._directory.root
-            called = work if isinstance(work, str) else partial(_attempt, work, self.root, reads)
-            self._runner = stack.enter_context(
-                processes.Runner(
-                    called, self.root, finalize=False, capture=reads, environment=environment
-                )
-            )
-            if preload:
-                self._runner.preload(list(preload))
+            self._outside = Outside(outside, str(folder))
+            stack.callback(self._stop)
             self._stack = stack.pop_all()
+        self.root = self._directory.root
 
     def run(
         self, image: Tree, acked: list[Any], timeout_seconds: float, explain: bool = False
     ) -> Checked:
-        """Without `explain` a run is cheaper, and a failure may not say why."""
-        return self._run(image, acked, timeout_seconds, explain, watch=False)[0]
+        """Without `explain` a run is cheaper, and a failure may not say why.
+
+        A check that ran out of memory has not failed, and has a doubt. For a `read`, whose result
+        would be missed, that raises `InconclusiveError`.
+        """
+        try:
+            return self._run(image, acked, timeout_seconds, explain).checked
+        except memory.OutOfMemory as error:
+            if self._reads:
+                raise
+            return Checked(doubts=(str(error),))
 
     def probe(self, image: Tree, acked: list[Any], timeout_seconds: float) -> Probed:
         """A run under observation."""
-        checked, ended, seen = self._run(image, acked, timeout_seconds, explain=True, watch=True)
+        checked, ended, answer, traced = self._run(image, acked, timeout_seconds, True, True)
         self._directory.inspect()
-        looked = seen.looked or self._directory.opened
-        if not (looked or checked.failed):
-            commands = (self._work,) if isinstance(self._work, str) else seen.commands
-            stdin = lines(acked)
-            looked = any(
-                command_looks(command, self.root, stdin, timeout_seconds, self._environment)
-                for command in commands
-            )
-        return Probed(checked, looked, ended.cpu_seconds, 0, seen.modules)
+        uses = [*answer.seen.uses, *(traced or ())]
+        looked = self._directory.opened or looked_under(str(self.root), uses)
+        if not (looked or checked.failed or traced is not None):
+            # It opened nothing, but another process or native code may have asked about a name.
+            self._stop()
+            traced = self._run(image, acked, timeout_seconds, trace=True).traced
+            self._stop()
+            unseen = answer.seen.started or isinstance(self._work, str)
+            looked = unseen if traced is None else looked_under(str(self.root), traced)
+        return Probed(checked, looked, ended.cpu_seconds, ended.peak_bytes, answer.seen.modules)
 
     def changed_files(self) -> bool:
         """Whether the last run changed anything under the root."""
@@ -200,30 +155,115 @@ class Checker:
     def close(self) -> None:
         self._stack.close()
 
+    def _start(self, image: Tree, trace: bool) -> processes.Runner:
+        """Imports are shared only if they leave the state alone, and nothing that forks share."""
+        work = self._work
+        called = work if isinstance(work, str) else partial(attempt, work, self.root, self._reads)
+        while True:
+            runner = self._runner = processes.Runner(
+                called,
+                self.root,
+                finalize=False,
+                capture=self._reads,
+                environment=self._environment,
+                traceable=trace,
+            )
+            if not self._preload:
+                break
+            safe = runner.preload(self._preload)
+            self._directory.inspect()
+            if safe and not self._directory.opened:
+                break
+            self._stop()
+            self._directory.show(image)
+            standard = [m for m in self._preload if m.partition(".")[0] in sys.stdlib_module_names]
+            self._preload = standard if standard != self._preload else []
+        self._tracer = PathTracer.attach(runner.pid, self.root) if trace else None
+        return runner
+
+    def _stop(self) -> None:
+        with ExitStack() as stack:
+            if self._tracer is not None:
+                stack.callback(self._tracer.close)
+            if self._runner is not None:
+                stack.callback(self._runner.close)
+            self._runner = self._tracer = None
+
     def _run(
-        self, image: Tree, acked: list[Any], timeout_seconds: float, explain: bool, watch: bool
-    ) -> tuple[Checked, processes.Ended, Seen]:
+        self,
+        image: Tree,
+        acked: list[Any],
+        timeout_seconds: float,
+        explain: bool = False,
+        probing: bool = False,
+        trace: bool = False,
+    ) -> _Run:
         self._directory.show(image)
+        watched = bool(self._outside.paths)
+        runner = self._runner or self._start(image, trace or watched)
+        grace_seconds = min(self._grace_seconds, timeout_seconds / 4)
+        is_command = isinstance(self._work, str)
+        args = () if is_command else (acked, explain, probing or watched, grace_seconds)
+        stdin = lines(acked) if is_command and not self._reads else b""
         start = time.monotonic()
-        if isinstance(self._work, str):
-            stdin = b"" if self._reads else lines(acked)
-            ended = self._runner.call(timeout_seconds=timeout_seconds, stdin=stdin)
-        else:
-            ended = self._runner.call(acked, explain, watch, timeout_seconds=timeout_seconds)
+        try:
+            ended = runner.call(
+                *args, timeout_seconds=timeout_seconds, stdin=stdin, measure=probing
+            )
+        except BaseException:
+            self._stop()  # a call may be under way, whose result must not be taken for the next
+            raise
         seconds = time.monotonic() - start
-        checked, returned, mistake, seen = ended.value or _Answer()
-        if mistake:
-            raise UsageError(mistake)
-        if ended.failure:
-            checked = Checked(True, ended.failure, hung=ended.timed_out)
-        elif checked.failed:
-            checked = checked._replace(error=f"{checked.error}\n{ended.output}".strip())
-        elif self._reads and not returned:
-            checked = Checked(shown=ended.printed.decode(errors="backslashreplace"))
-        # The scratch path differs between workers, and is gone by the time anyone reads it.
-        error, expected, recovered, shown = (
-            text.replace(str(self.root), ROOT_NAME)
-            for text in (checked.error, checked.expected, checked.recovered, checked.shown)
+        traced = self._tracer.take() if self._tracer and self._tracer.is_running() else None
+        answer: Answer = ended.value or Answer()
+        checked = self._judge(ended, answer)
+        return _Run(
+            checked._replace(seconds=seconds, doubts=self._doubts(answer, traced)),
+            ended,
+            answer,
+            traced,
         )
-        checked = Checked(checked.failed, error, expected, recovered, checked.hung, shown, seconds)
-        return checked, ended, seen
+
+    def _judge(self, ended: processes.Ended, answer: Answer) -> Checked:
+        if answer.mistake:
+            raise UsageError(answer.mistake)
+        if ended.killed:
+            raise memory.OutOfMemory(
+                f"The check was killed by SIGKILL, most likely for lack of memory. {memory.REMEDY}"
+            )
+        if ended.failure:
+            return Checked(True, self._portable(ended.failure), hung=ended.timed_out)
+        if answer.error is not None:
+            texts = f"{answer.error}\n{ended.output}".strip(), answer.expected, answer.recovered
+            error, expected, recovered = map(self._portable, texts)
+            return Checked(True, error, expected, recovered)
+        if answer.shown is not None:
+            return Checked(shown=self._portable(answer.shown))
+        if len(ended.printed) >= MAX_PRINTED_BYTES:
+            raise InconclusiveError(
+                f"The read prints over {MAX_PRINTED_BYTES >> 20} MiB. Print a checksum instead."
+            )
+        return Checked(shown=self._portable(ended.printed.decode(errors="backslashreplace")))
+
+    def _portable(self, text: str) -> str:
+        """The scratch path differs between workers, and is gone by the time anyone reads it."""
+        return text and text.replace(str(self.root), ROOT_NAME)
+
+    def _doubts(self, answer: Answer, traced: list[Use] | None) -> tuple[str, ...]:
+        doubts = []
+        if answer.running:
+            self._grace_seconds = _SHORT_GRACE_SECONDS  # there can be no pass now
+            doubts.append(
+                f"The check returned while {answer.running} was still running, so a failure "
+                "there would go unseen. Wait for it or stop it before returning."
+            )
+        if self._outside.paths:
+            seen = answer.seen
+            if traced is not None:  # only Python itself can tell its imports from other listings
+                listings = [use for use in seen.uses if use.kind == "list" and use not in traced]
+                doubts.append(self._outside.doubt([*traced, *listings]))
+            elif seen.started or isinstance(self._work, str):
+                doubts.append(self._outside.unwatched())
+            else:
+                doubts.append(self._outside.doubt(seen.uses))
+        return tuple(filter(None, doubts))

@@ -64,6 +64,8 @@ class Recorded:
     """What a report should say of this recording, in sentences. None forbids a pass."""
     recorder: str = ""
     """The name of the recorder that `record` chose."""
+    left_running: tuple[str, ...] = ()
+    """The command lines of the processes that were still alive when the workload returned."""
 
 
 class Recorder(NamedTuple):

@@ -9,7 +9,7 @@ from faultfs.engine.case import Case
 from faultfs.errors import UsageError
 from faultfs.explore import DEFAULT_LIMIT
 from faultfs.models import DEFAULT_DEVICE, MODELS, Device
-from faultfs.processes import Work
+from faultfs.processes import Work, entry
 from faultfs.program import Options, Program, examine
 from faultfs.program.options import CRASH_FAULTS, DEFAULT_TIMEOUT_SECONDS
 from faultfs.report.folder import PAGE
@@ -75,7 +75,8 @@ def crashtest(
             workers=workers,
         )
         rerun.answer_if_asked(caller, program)
-        report, cases = examine(program, options)
+        with entry.guarded():
+            report, cases = examine(program, options)
     except UsageError as error:
         raise error.with_traceback(None) from None
     if report.interrupted:

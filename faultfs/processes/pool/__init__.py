@@ -11,9 +11,9 @@ from contextlib import closing, contextmanager
 from faultfs.errors import UsageError
 from faultfs.processes.pool.base import Died, Executor
 from faultfs.processes.pool.local import LocalExecutor
-from faultfs.processes.pool.worker import breadcrumb
+from faultfs.processes.pool.worker import note_progress
 
-__all__ = ["Died", "Executor", "breadcrumb", "open_executor"]
+__all__ = ["Died", "Executor", "note_progress", "open_executor"]
 
 
 @contextmanager

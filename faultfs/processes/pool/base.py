@@ -15,14 +15,14 @@ WINDOW_PER_WORKER = 256
 
 @dataclass(frozen=True)
 class Died:
-    """The result of a task that hung or killed its worker, and then a fresh worker too."""
+    """The result of a task that hung or killed its worker. It is not tried again."""
 
     hung: bool
     reason: str
     """Such as `was killed by SIGSEGV` or `did not finish within 10 s`."""
     stack: str
-    breadcrumb: Any
-    """The last value that the task gave to `breadcrumb`, or None."""
+    progress: Any
+    """The last value that the task gave to `note_progress`, or None."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Raised:
 
 
 Ended = tuple[int, bytes | Died]
-"""A task's number and result. The result, or the breadcrumb, is still pickled."""
+"""A task's number and result. The result, or the progress, is still pickled."""
 
 
 class Pool(Protocol):
@@ -71,7 +71,7 @@ class Executor(ABC):
         `work` carries the shared context, as a closure or a bound method. Each worker gets one
         copy of it, by fork or by cloudpickle, and keeps it for the whole call. Tasks are drawn
         only as workers need them; they and the results must pickle. An exception in `work` is
-        raised here. `limit_seconds` counts from a task's start or its last `breadcrumb`.
+        raised here. `limit_seconds` counts from a task's start or its last `note_progress`.
         """
         pool = self._open_pool(work, limit_seconds)
         self._pools.append(pool)
@@ -115,9 +115,10 @@ def _stream(
 
 def _unpack(answer: bytes | Died) -> Any:
     if isinstance(answer, Died):
-        return replace(answer, breadcrumb=pickle.loads(answer.breadcrumb))
+        return replace(answer, progress=pickle.loads(answer.progress))
     result = pickle.loads(answer)
     if isinstance(result, Raised):
-        result.error.add_note(f"In a worker:\n{result.traceback}")
+        if result.traceback:
+            result.error.add_note(f"In a worker:\n{result.traceback}")
         raise result.error
     return result

@@ -51,7 +51,9 @@ _released: deque[str] = deque(maxlen=1000)
 
 
 def versions() -> str:
-    return f"faultfs {__version__} on Python {sys.version_info.major}.{sys.version_info.minor}"
+    python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+    assertions = "with" if sys.flags.optimize else "without"
+    return f"faultfs {__version__} on {python} {assertions} -O"
 
 
 def hold(context: Context) -> Context:

@@ -81,6 +81,7 @@ def record(job: Job) -> Recorded:
         bool(news["hit"]),
         injected_at=cut_without_outsiders(whole, min(news["hit"], default=0)),
         changed_outside=data_outside(news["outside"], Path(root)),
+        left_running=ended.left_running,
     )
 
 

@@ -45,6 +45,7 @@ def conclude(session: Session) -> Recorded:
         list(journal.ack_gaps)[:_MAX_GAPS],
         injected_at=cut_without_outsiders(whole, session.injected_at or 0),
         changed_outside=_changed_outside(session),
+        left_running=ended.left_running,
     )
 
 

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from faultfs import processes
+from faultfs.errors import InconclusiveError
 
 LONG = 120
 DAEMON = "setsid sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600' & "
@@ -70,7 +71,9 @@ def test_function_that_dies_is_a_failure(tmp_path):
 
 @pytest.mark.needs("setsid")
 def test_daemon_is_ended_with_its_call(tmp_path):
-    assert not processes.run(DAEMON, tmp_path, timeout_seconds=LONG).failure
+    ended = processes.run(DAEMON, tmp_path, timeout_seconds=LONG)
+    assert not ended.failure
+    assert any("sleep 600" in line for line in ended.left_running)
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
@@ -87,6 +90,42 @@ def test_daemon_is_ended_when_the_caller_is_killed(tmp_path):
     caller.wait()
     assert select.select([daemon], [], [], LONG)[0]
     os.close(daemon)
+
+
+def test_call_is_ended_when_its_supervisor_is_killed(tmp_path):
+    with processes.Runner("exec sleep 600", tmp_path) as runner:
+        call = os.pidfd_open(runner.start(timeout_seconds=LONG))
+        os.kill(runner.pid, signal.SIGKILL)
+        with pytest.raises(InconclusiveError, match="lack of memory"):
+            runner.wait()
+    assert select.select([call], [], [], LONG)[0]
+    os.close(call)
+
+
+def test_long_result_arrives_whole(tmp_path):
+    assert processes.run(bytes, tmp_path, 5_000_000, timeout_seconds=LONG).value == bytes(5_000_000)
+
+
+def test_function_may_become_a_command(tmp_path):
+    assert not processes.run(lambda: os.execlp("true", "true"), tmp_path, timeout_seconds=9).failure
+
+
+def test_python_that_a_command_starts_keeps_its_assertions(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONOPTIMIZE", "1")
+    ended = processes.run(f"{sys.executable} -Sc 'assert 0'", tmp_path, timeout_seconds=LONG)
+    assert "AssertionError" in ended.failure
+
+
+def test_measurement_covers_all_the_processes_of_a_call(tmp_path):
+    code = (
+        "import time; data = b'x' * 40_000_000; sum(range(3_000_000)); print(time.process_time())"
+    )
+    with processes.Runner(
+        f'{sys.executable} -Sc "{code}; time.sleep(0.3)" | cat', tmp_path
+    ) as runner:
+        ended = runner.call(timeout_seconds=LONG, measure=True)
+    assert ended.cpu_seconds >= 0.8 * float(ended.output)
+    assert 40_000_000 < ended.peak_bytes < 100_000_000
 
 
 def test_calls_share_no_state(tmp_path):

@@ -1,9 +1,15 @@
+import itertools
+import os
+import signal
+import sys
 import threading
 from contextlib import closing
 
 import pytest
 
+from faultfs import checks
 from faultfs.errors import UsageError
+from faultfs.processes import memory
 from faultfs.program import Checker
 from faultfs.trace.operations import Write
 from faultfs.trace.recording import Recording
@@ -53,3 +59,42 @@ def test_read_function_shows_its_result_in_a_fixed_order_or_else_what_it_printed
 def test_read_that_returns_only_an_address_is_refused():
     with pytest.raises(UsageError, match="prints as an address"):
         once(lambda root: [object()], reads=True)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda root, acked: bytearray(1 << 60),
+        checks.old_or_new(lambda root: bytearray(1 << 60), "old", "new"),
+        lambda root, acked: threading.Thread(target=bytearray, args=[1 << 60]).start(),
+        lambda root, acked: signal.raise_signal(signal.SIGKILL),
+        f"{sys.executable} -Sc 'bytearray(1 << 60)'",
+    ],
+)
+def test_check_that_runs_out_of_memory_has_a_doubt_and_no_failure(check):
+    checked = once(check)
+    assert not checked.failed
+    assert "more memory" in checked.doubts[0]
+
+
+def test_failure_while_the_kernel_killed_for_memory_is_a_doubt(monkeypatch):
+    monkeypatch.setattr(memory, "kill_count", itertools.count().__next__)
+    assert "more memory" in once("false").doubts[0]
+
+
+@pytest.mark.needs("strace")
+@pytest.mark.parametrize(
+    ("check", "looked"),
+    [
+        ("test -e f", True),
+        ("cat f", True),
+        ("true", False),
+        (lambda root, acked: not os.system("test -e f"), True),
+        (lambda root, acked: not os.system("true"), False),
+        (lambda root, acked: bool(os.listdir()), True),
+        (lambda root, acked: None, False),
+    ],
+)
+def test_probe_tells_whether_the_check_looked_under_the_root(check, looked):
+    with closing(Checker(check, None)) as checker:
+        assert checker.probe(image(), [], LONG).looked == looked

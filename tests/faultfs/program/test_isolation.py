@@ -74,12 +74,15 @@ def test_good_state_does_not_cover_for_a_bad_one(check):
     assert run(overwrite, check, old_file, faults=("kill",)).verdict == "fail"
 
 
-def test_module_that_reads_the_root_as_it_loads_is_not_preloaded(tmp_path, monkeypatch):
-    (tmp_path / "app-1.dist-info").mkdir()
-    (tmp_path / "eager_app.py").write_text(
-        "import pathlib\nTEXT = pathlib.Path('file').read_text()"
-    )
-    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
+def _library(tmp_path, monkeypatch, source):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/eager_app.py").write_text(source)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "site-packages")])
+
+
+@pytest.mark.parametrize("reading", ["open('file').read()", "os.stat('file').st_size"])
+def test_module_that_reads_the_root_as_it_loads_is_not_preloaded(tmp_path, monkeypatch, reading):
+    _library(tmp_path, monkeypatch, f"import os\nTEXT = {reading}")
 
     def check(root, acked):
         import eager_app
@@ -87,6 +90,26 @@ def test_module_that_reads_the_root_as_it_loads_is_not_preloaded(tmp_path, monke
         assert eager_app.TEXT
 
     assert run(overwrite, check, old_file, faults=("kill",)).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("source", "shared"),
+    [
+        ("", True),
+        ("import ctypes; ctypes.CDLL(None).close(ctypes.CDLL(None).open(b'data', 0))", False),
+        ("import mmap; MEMORY = mmap.mmap(-1, 1)", False),
+        ("import os; PIPE = os.pipe()", False),
+        ("import _thread, time; _thread.start_new_thread(time.sleep, (600,))", False),
+    ],
+)
+def test_import_is_shared_only_if_it_holds_nothing(tmp_path, monkeypatch, source, shared):
+    _library(tmp_path, monkeypatch, f"{source}\nimport os; PID = os.getpid()")
+
+    def read(root):
+        return os.getpid() != __import__("eager_app").PID
+
+    with closing(Checker(read, tmp_path, reads=True, preload=["eager_app"])) as checker:
+        assert checker.run(next(_trees(large=False)), [], 120).shown == str(shared)
 
 
 def _trees(large):

@@ -14,7 +14,8 @@ import psutil
 import pytest
 
 from faultfs.errors import InconclusiveError, UsageError
-from faultfs.processes.pool import Died, base, breadcrumb, open_executor
+from faultfs.processes import memory
+from faultfs.processes.pool import Died, base, note_progress, open_executor
 from tests.faultfs.processes.pool.cluster import cluster
 
 
@@ -101,20 +102,45 @@ def test_an_exception_that_does_not_pickle_keeps_its_message(executor):
         list(executor.map(work, [1]))
 
 
-def test_a_worker_that_dies_once_costs_no_result(executor, tmp_path):
+def test_a_first_death_is_reported_and_costs_no_other_result(executor, tmp_path):
     def work(n):
         if n % 100 == 50 and not (tmp_path / str(n)).exists():
             (tmp_path / str(n)).touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return -n
 
-    assert list(executor.map(work, range(300))) == [(n, -n) for n in range(300)]
-    assert (tmp_path / "250").exists()
+    results = dict(executor.map(work, range(300)))
+    assert {results.pop(n).reason for n in (50, 150, 250)} == {"was killed by SIGKILL"}
+    assert results == {n: -n for n in range(300) if n % 100 != 50}
+
+
+def test_a_task_that_runs_out_of_memory_is_inconclusive(executor):
+    with pytest.raises(InconclusiveError, match=r"ran out of memory.*--workers"):
+        list(executor.map(bytearray, [1 << 60]))
+
+
+def test_a_worker_that_the_kernel_kills_for_memory_is_inconclusive(monkeypatch):
+    monkeypatch.setattr(memory, "kill_count", itertools.count().__next__)
+    with open_executor(1) as executor, pytest.raises(InconclusiveError, match="ran out of memory"):
+        list(executor.map(signal.raise_signal, [signal.SIGKILL]))
+
+
+def test_sixty_four_workers_all_wait_at_once(tmp_path):
+    def work(n):
+        (tmp_path / str(n)).touch()
+        while len(os.listdir(tmp_path)) < 64:
+            time.sleep(0.1)
+        return os.getpid()
+
+    with open_executor(64) as executor:
+        pids = {pid for _, pid in executor.map(work, range(128), limit_seconds=120)}
+    assert len(pids) == 64
+    assert all(map(is_gone, pids))
 
 
 def test_a_task_that_always_crashes_comes_back_with_its_stack(executor):
     def crashing_recovery(n):
-        breadcrumb({"state": n})
+        note_progress({"state": n})
         if n == 30:
             os.kill(os.getpid(), signal.SIGSEGV)
         return n
@@ -122,7 +148,7 @@ def test_a_task_that_always_crashes_comes_back_with_its_stack(executor):
     results = dict(executor.map(crashing_recovery, range(60)))
     died = results.pop(30)
     assert (died.hung, died.reason) == (False, "was killed by SIGSEGV")
-    assert died.breadcrumb == {"state": 30}
+    assert died.progress == {"state": 30}
     assert "in crashing_recovery" in died.stack
     assert results == {n: n for n in range(60) if n != 30}
 
@@ -130,14 +156,14 @@ def test_a_task_that_always_crashes_comes_back_with_its_stack(executor):
 def test_a_task_that_hangs_comes_back_with_its_stack(executor):
     def hanging_recovery(_):
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        breadcrumb(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
+        note_progress(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
         time.sleep(600)
 
     [(_, died)] = executor.map(hanging_recovery, [0], limit_seconds=1)
     assert isinstance(died, Died)
     assert died.hung
     assert "in hanging_recovery" in died.stack
-    eventually(lambda: is_gone(died.breadcrumb))
+    eventually(lambda: is_gone(died.progress))
 
 
 def test_leaving_early_lets_tasks_clean_up_and_ends_their_children(executor, tmp_path):
@@ -169,6 +195,7 @@ def test_a_map_can_run_inside_another(executor):
 def test_no_worker_outlives_its_parent(number):
     script = """
 import os, time
+from faultfs.processes import memory
 from faultfs.processes.pool import open_executor
 with open_executor(2) as executor:
     list(executor.map(lambda _: (os.write(1, b"%d\\n" % os.getpid()), time.sleep(600)), range(2)))

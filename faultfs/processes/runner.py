@@ -1,0 +1,131 @@
+"""Calls a user's function or shell command in a child process, and leaves nothing running."""
+
+import pickle
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from faultfs.errors import InconclusiveError
+from faultfs.processes import memory, process_tree
+from faultfs.processes.calls import Ended, Request, Work, exit_text
+from faultfs.processes.channel import Channel
+from faultfs.processes.child import Child
+from faultfs.processes.supervisor import Supervisor
+from faultfs.processes.surroundings import Streams
+
+_CLOSE_SECONDS = 15.0
+
+
+class Runner:
+    """Calls one function or command any number of times, each in a new process, one at a time.
+
+    Each call runs in `root`, with `FAULTFS_ROOT`, a free `FAULTFS_PORT` and `environment` among its
+    variables. A function is inherited by fork, so it may be a closure; its arguments and result
+    are pickled. It fails if it raises, if it exits before it returns, or if `uncaught` catches
+    anything. A call that runs out of memory raises `OutOfMemory`.
+
+    With `terminal`, standard output is a raw pseudo-terminal, whose path is `self.terminal`. With
+    `capture` it is a pipe of its own. Without `finalize`, a function's process ends without waiting
+    for its threads and `atexit` handlers. With `traceable`, strace may attach to `self.pid`.
+    """
+
+    def __init__(
+        self,
+        work: Work,
+        root: Path,
+        *,
+        terminal: bool = False,
+        finalize: bool = True,
+        capture: bool = False,
+        environment: Mapping[str, str] = {},
+        traceable: bool = False,
+    ) -> None:
+        def supervise(caller: Channel) -> None:
+            if traceable:
+                process_tree.allow_tracing_by_siblings()
+            Supervisor(work, root, Streams(terminal, capture), finalize, environment).serve(caller)
+
+        self._child = Child.start(supervise, session=True)
+        self.pid = self._child.pid
+        """The supervisor, from which all calls descend."""
+        try:
+            self.terminal: str = self._receive()
+        except BaseException:
+            self.close()
+            raise
+
+    def call(
+        self, *args: object, timeout_seconds: float, stdin: bytes = b"", measure: bool = False
+    ) -> Ended:
+        """With `measure`, the result has the call's CPU time and peak memory."""
+        self._send(tuple(Request(pickle.dumps(args), timeout_seconds, stdin, False, measure)))
+        return self.wait()
+
+    def start(self, *args: object, timeout_seconds: float, stdin: bytes = b"") -> int:
+        """Begin a call and return its process id. Follow it with `wait`."""
+        self._send(tuple(Request(pickle.dumps(args), timeout_seconds, stdin, True, False)))
+        return int(self._receive())
+
+    def wait(self) -> Ended:
+        """Wait until the call and all that it started have ended."""
+        ended = Ended._make(self._receive())
+        if ended.out_of_memory or (ended.failure and memory.ends_exhausted(ended.output)):
+            raise memory.ran_out("The code under test")
+        return ended._replace(value=pickle.loads(ended.value)) if ended.value else ended
+
+    def fileno(self) -> int:
+        """Readable when `wait` would not block."""
+        return self._child.channel.fileno()
+
+    def preload(self, modules: list[str]) -> bool:
+        """Import `modules` once for all later calls. If that was not safe, close this runner."""
+        self._send(modules)
+        return bool(self._receive())
+
+    def close(self) -> None:
+        """End the supervisor, and with it any call that is under way."""
+        if self._child.pid:
+            self._child.channel.hang_up()
+            self._child.end(_CLOSE_SECONDS)
+            if self._child.exit_code():  # it had no chance to end its call
+                process_tree.kill(process_tree.in_session(self.pid))
+
+    def _send(self, message: object) -> None:
+        try:
+            self._child.channel.send(message)
+        except ConnectionError:
+            raise self._death() from None
+
+    def _receive(self) -> Any:
+        try:
+            return self._child.channel.receive()
+        except EOFError:
+            raise self._death() from None
+
+    def _death(self) -> InconclusiveError:
+        code, stack = self._child.wait(_CLOSE_SECONDS) or 0, self._child.last_stack()
+        what = f"The process that supervises your code has died ({exit_text(code)})"
+        if code == -signal.SIGKILL or memory.ends_exhausted(stack):
+            return InconclusiveError(f"{what}, most likely for lack of memory. {memory.REMEDY}")
+        return InconclusiveError(f"{what}. Your code must not signal its parent.\n{stack}".strip())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def run(
+    work: Work,
+    root: Path,
+    *args: object,
+    timeout_seconds: float,
+    stdin: bytes = b"",
+    terminal: bool = False,
+    environment: Mapping[str, str] = {},
+) -> Ended:
+    """Make a single call. See `Runner`."""
+    with Runner(work, root, terminal=terminal, environment=environment) as runner:
+        return runner.call(*args, timeout_seconds=timeout_seconds, stdin=stdin)
