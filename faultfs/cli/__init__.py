@@ -62,12 +62,14 @@ def _output_is_closed() -> bool:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Without `argv` this is the real command, whose status no imported code may choose."""
-    command = partial(_status, partial(_run, sys.argv[1:] if argv is None else argv))
-    return _status(partial(watchdog.watched, command)) if argv is None else command()
+    if argv is not None:
+        return _status(partial(_run, argv))
+    entry.restart_with_assertions()
+    return _status(partial(watchdog.watched, partial(main, sys.argv[1:])))
 
 
 def _run(argv: Sequence[str]) -> int:
-    with entry.guarded(assertions=not {"report", "doctor"} & set(argv[:1])):
+    with entry.guarded():
         args = _parse(argv)
         try:
             return int(args.main(args))

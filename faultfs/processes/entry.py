@@ -1,6 +1,7 @@
 """What every way into faultfs does first: the command, `crashtest` and a machine's test."""
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -13,6 +14,7 @@ from faultfs.errors import UsageError
 from faultfs.processes import memory
 from faultfs.processes.child import STOP_SIGNALS
 
+_FLAGS = re.compile("-[bBdEiIOPqRsSuvx]+[mc]?")
 _CLEANUP_SECONDS = {signal.SIGINT: 0.5, signal.SIGTERM: 10.0, signal.SIGHUP: 10.0}
 """One request to stop often arrives twice, and the second must not cut the cleaning short."""
 
@@ -26,16 +28,26 @@ def require_assertions() -> None:
         )
 
 
+def restart_with_assertions() -> None:
+    """Under `-O`, start this program again without it. Only for a process of faultfs's own."""
+    if not sys.flags.optimize:
+        return
+    count = len(sys.orig_argv) - len(sys.argv)
+    options, rest = sys.orig_argv[1:count], sys.orig_argv[max(count, 1) :]
+    kept = [word.replace("O", "") if _FLAGS.fullmatch(word) else word for word in options]
+    if os.environ.pop("PYTHONOPTIMIZE", None) or kept != options:
+        os.execv(sys.executable, [sys.executable, *(word for word in kept if word != "-"), *rest])
+
+
 @contextmanager
-def guarded(assertions: bool = True) -> Iterator[None]:
+def guarded() -> Iterator[None]:
     """Wraps a whole run, so that it can only end with a verdict or one of faultfs's exceptions.
 
     SIGTERM and SIGHUP raise `KeyboardInterrupt` as Ctrl-C does, and a lack of memory raises
-    `OutOfMemory`. With `assertions`, the run needs them.
+    `OutOfMemory`.
     """
     __tracebackhide__ = True
-    if assertions:
-        require_assertions()
+    require_assertions()
     try:
         with _interruptible():
             yield

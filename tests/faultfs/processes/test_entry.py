@@ -104,10 +104,19 @@ def test_import_cannot_choose_the_exit_status(tmp_path, arguments, source):
     assert process.returncode == cli.WRONG_CALL
 
 
-def test_optimized_python_is_refused(tmp_path):
-    with start([*FAULTFS, "verify"], tmp_path, PYTHONOPTIMIZE="1") as process:
+@pytest.mark.parametrize(("options", "level"), [(["-OO", "-m"], ""), (["-BOm"], ""), (["-m"], "1")])
+def test_command_undoes_optimization(tmp_path, options, level):
+    (tmp_path / "mine.py").write_text("import helper")
+    (tmp_path / "helper.py").write_text("assert 0, 'still here'")
+    argv = [sys.executable, *options, "faultfs", "run", "mine.py"]
+    with start(argv, tmp_path, PYTHONOPTIMIZE=level) as process:
+        assert "AssertionError: still here" in process.communicate()[1]
+
+
+def test_call_refuses_optimization(tmp_path):
+    argv = [sys.executable, "-Oc", "import faultfs; faultfs.crashtest('echo > f', 'cat f')"]
+    with start(argv, tmp_path) as process:
         assert "env -u PYTHONOPTIMIZE" in process.communicate()[1]
-    assert process.returncode == cli.WRONG_CALL
 
 
 def test_lack_of_memory_in_faultfs_itself_is_inconclusive(monkeypatch, capsys):

@@ -326,7 +326,9 @@ def test_sudden_exit_keeps_the_trace_and_loses_buffers(recorder):
             ack(1)
             os._exit(0)
 
-    assert told(trace_of(recorder, workload)) == [("create", "f", "file"), ("ack", 1)]
+    result = record(recorder, workload)
+    assert "before the function returned" in result.failure
+    assert told(result.trace) == [("create", "f", "file"), ("ack", 1)]
 
 
 def test_failure_shows_the_workloads_line(recorder):
