@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from faultfs.machine.testing import CrashMachine as CrashMachine
     from faultfs.machine.testing import assert_survives as assert_survives
     from faultfs.models import Device as Device
+    from faultfs.protocol import Refused as Refused
     from faultfs.recorders.simdisk import Crashed as Crashed
     from faultfs.recorders.simdisk import DiskFault as DiskFault
     from faultfs.recorders.simdisk import SimDisk as SimDisk
@@ -45,6 +46,7 @@ _HOMES = {
     "Mode": "machine.terms",
     "Plant": "machine.terms",
     "Violation": "machine.terms",
+    "Refused": "protocol",
     "Cost": "report.schema",
     "Device": "models",
     "Crashed": "recorders.simdisk",

@@ -18,3 +18,11 @@ def shortened(text: str, limit_chars: int) -> str:
     half = limit_chars // 2
     short = f"{text[:half]} … {len(text) - 2 * half:,} more characters … {text[-half:]}"
     return min(text, short, key=len)
+
+
+def duration(seconds: float) -> str:
+    """A rough one, for an estimate."""
+    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * size:
+            return counted(round(seconds / size), unit)
+    return counted(max(1, round(seconds)), "second")

@@ -11,13 +11,18 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 from faultfs import __version__
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.processes import entry, watchdog
+from faultfs.status import FINDING as FINDING
+from faultfs.status import INCONCLUSIVE as INCONCLUSIVE
+from faultfs.status import INTERRUPTED as INTERRUPTED
+from faultfs.status import OWN_ERROR as OWN_ERROR
+from faultfs.status import PASS as PASS
+from faultfs.status import WRONG_CALL as WRONG_CALL
 from faultfs.text import printable
-
-PASS, FINDING, WRONG_CALL, OWN_ERROR, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 4, 130
 
 COMMANDS = {
     "verify": "crash a state machine's store in thousands of ways (default: SwiftStore)",
@@ -63,9 +68,37 @@ def _output_is_closed() -> bool:
 def main(argv: Sequence[str] | None = None) -> int:
     """Without `argv` this is the real command, whose status no imported code may choose."""
     if argv is not None:
-        return _status(partial(_run, argv))
+        return _leaving_no_pass(argv, partial(_run, argv))
     entry.restart_with_assertions()
-    return _status(partial(watchdog.watched, partial(main, sys.argv[1:])))
+    return _leaving_no_pass(sys.argv[1:], partial(watchdog.watched, partial(main, sys.argv[1:])))
+
+
+def _leaving_no_pass(argv: Sequence[str], run: Callable[[], int]) -> int:
+    """A run that has no verdict must not leave an earlier PASS in its folder."""
+    try:
+        status = _status(run)
+    except SystemExit as refusal:  # of argparse
+        if refusal.code:
+            _withdraw_pass(argv)
+        raise
+    if status not in (PASS, FINDING):
+        _withdraw_pass(argv)
+    return status
+
+
+def _withdraw_pass(argv: Sequence[str]) -> None:
+    if argv and argv[0] in ("run", "verify", "report"):
+        from faultfs.cli.options import DEFAULT_OUT
+        from faultfs.engine.publish import withdraw_pass
+
+        parser = argparse.ArgumentParser(add_help=False)
+        parser.add_argument("--out", nargs="?", type=Path, default=DEFAULT_OUT)
+        args, others = parser.parse_known_args(argv[1:])
+        sources = {Path(word).resolve() for word in others if argv[0] == "report"}
+        if args.out and sources.isdisjoint(
+            (args.out.resolve(), args.out.resolve() / "report.json")
+        ):
+            withdraw_pass(args.out)
 
 
 def _run(argv: Sequence[str]) -> int:

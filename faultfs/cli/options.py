@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from faultfs.choices import chosen
+from faultfs.engine.publish import withdraw_pass
+from faultfs.engine.run import RunOptions
 from faultfs.errors import UsageError
 from faultfs.models import MODELS
 from faultfs.report.folder import check_folder, load_report
-from faultfs.report.schema import Report, Shard
+from faultfs.report.schema import Shard
 
 DEFAULT_OUT = Path("faultfs-report")
 MAX_WORKERS = 256
@@ -25,13 +27,9 @@ class Shared:
     faults: tuple[str, ...]
     """Empty if the user named none. Like `models`, in a fixed order and without repeats."""
     models: tuple[str, ...]
-    seconds: float | None
     seed: int
-    workers: int
-    scheduler: str | None
-    shard: Shard | None
+    run: RunOptions
     out: Path
-    baseline: Report | None
     verbose: bool
 
 
@@ -42,10 +40,16 @@ def add_shared(parser: argparse.ArgumentParser, faults: Collection[str], time_he
         add(f"--{option}", action="append", default=[], metavar="NAME", help=summary)
     add("--time", type=seconds, metavar="SECONDS", help=time_help)
     add("--seed", type=_seed, default=0, metavar="N", help="a number, or `random` (default: 0)")
-    add("--workers", type=_workers, metavar="N", help="local processes (default: one per core)")
+    add("--fail-fast", action="store_true", help="end the search at the first failure")
+    add_workers(parser)
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, not on local workers")
     add("--shard", type=shard, metavar="I/N", help="do part I of N; `faultfs report` merges them")
     add_output(parser)
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    summary = "local processes (default: as many as keep the cores busy)"
+    parser.add_argument("--workers", type=_workers, metavar="N", help=summary)
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
@@ -57,31 +61,37 @@ def add_output(parser: argparse.ArgumentParser) -> None:
     add("--verbose", action="store_true", help="print the whole report, not only its answer")
 
 
-def read_shared(args: argparse.Namespace, faults: Collection[str]) -> Shared:
-    """Refuse now whatever would otherwise fail only after the work is done."""
+def read_shared(
+    args: argparse.Namespace, faults: Collection[str], in_all: Collection[str] = ()
+) -> Shared:
+    """Refuse now whatever would otherwise fail only after the work is done.
+
+    `in_all` has the faults that `all` stands for, if that is not every one.
+    """
     if args.shard and args.seed is None:
         raise UsageError("Shards must share a seed. Give each the same number, not `random`.")
     if args.scheduler is not None and not args.scheduler.strip():
         raise UsageError("--scheduler is empty. Give an address, such as tcp://127.0.0.1:8786.")
     check_folder(args.out)
+    baseline = args.baseline and load_report(args.baseline)
+    withdraw_pass(args.out)
+    words = [word.strip().lower() for given in args.fault for word in given.split(",")]
+    names = [name for word in words for name in ((in_all or faults) if word == "all" else [word])]
     return Shared(
-        faults=chosen("fault", args.fault, faults),
+        faults=chosen("fault", names, faults),
         models=chosen("model", args.model, MODELS),
-        seconds=args.time,
         seed=fresh_seed() if args.seed is None else args.seed,
-        workers=args.workers or cores(),
-        scheduler=args.scheduler and args.scheduler.strip(),
-        shard=args.shard,
+        run=RunOptions(
+            seconds=args.time,
+            fail_fast=args.fail_fast,
+            workers=args.workers,
+            scheduler=args.scheduler and args.scheduler.strip(),
+            shard=args.shard,
+            baseline=baseline,
+        ),
         out=args.out,
-        baseline=args.baseline and load_report(args.baseline),
         verbose=args.verbose,
     )
-
-
-def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def fresh_seed() -> int:

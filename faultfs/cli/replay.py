@@ -2,16 +2,18 @@
 
 import argparse
 from collections import Counter
-from importlib import import_module
 from pathlib import Path
 
 from faultfs import cli
-from faultfs.engine.case import Case, Replayed
-from faultfs.errors import InconclusiveError, UsageError
+from faultfs.cli import options
+from faultfs.engine.case import Case, Entry, unpack
+from faultfs.engine.replay import Request
+from faultfs.engine.run import RunOptions
+from faultfs.errors import UsageError
 from faultfs.program.relocation import placed
-from faultfs.report.folder import CASES, REPORT
 from faultfs.report.terminal import finding_text
 from faultfs.snapshot import write_tree
+from faultfs.testing.saved import case_paths, replay_case
 from faultfs.text import printable
 
 
@@ -22,6 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     summary = "leave the crashed files here; with several cases, in a folder for each"
     add("--keep", type=Path, metavar="DIR", help=summary)
     add("--debug", action="store_true", help="stop in the debugger just before recovery")
+    summary = "the budget for each case; if it does not cover the new trace, that is inconclusive"
+    add("--time", type=options.seconds, metavar="SECONDS", help=summary)
+    options.add_workers(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -32,9 +37,16 @@ def main(args: argparse.Namespace) -> int:
     statuses: Counter[str] = Counter()
     for path in paths:
         case = Case.load(path)
-        if args.keep is not None:
-            _keep(case, args.keep / path.stem if len(paths) > 1 else args.keep)
-        replayed = replay_case(case, path, args.debug)
+        keep = args.keep and (args.keep / path.stem if len(paths) > 1 else args.keep)
+        if keep and case.files is not None:
+            _keep(case.files, keep)
+        wants_files = case.files is None and bool(keep or args.debug)
+        request = Request(
+            RunOptions(seconds=args.time, workers=args.workers), args.debug, wants_files
+        )
+        replayed = replay_case(case, path, request)
+        if keep and case.files is None:
+            _keep(replayed.files, keep)
         statuses[replayed.status] += 1
         if replayed.finding is not None:
             print(finding_text(replayed.finding), end="\n\n")
@@ -46,34 +58,14 @@ def main(args: argparse.Namespace) -> int:
     return cli.INCONCLUSIVE if statuses["inconclusive"] else cli.PASS
 
 
-def case_paths(given: Path) -> list[Path]:
-    if not given.is_dir():
-        return [given]
-    folder = given / CASES if (given / REPORT).exists() else given
-    if paths := sorted(path for path in folder.rglob("*.json") if path.name != REPORT):
-        return paths
-    raise UsageError(f"There is no case in {given}.")
-
-
-def _keep(case: Case, folder: Path) -> None:
+def _keep(files: list[Entry] | None, folder: Path) -> None:
+    if files is None:
+        print("The crashed files were too large for the case, and no new ones fail.")
+        return
     try:
         if folder.exists() and any(folder.iterdir()):
             raise UsageError(f"{folder} is not empty. Give --keep a new or empty directory.")
-        write_tree(placed(case.image(), folder), folder)
+        write_tree(placed(unpack(files), folder), folder)
     except OSError as error:
         raise UsageError(f"Cannot keep the crashed files in {folder}: {error.strerror}.") from None
     print(printable(f"The crashed files are in {folder}."))
-
-
-def replay_case(case: Case, path: Path, debug: bool) -> Replayed:
-    if "kernel" in case.settings:
-        home = "faultfs.kernel"
-    elif "pytest" in case.target:
-        home = "faultfs.testing"
-    else:
-        home = f"faultfs.{case.kind}.replay"
-    try:
-        replayed: Replayed = import_module(home).replay(case, path, debug)
-    except InconclusiveError as error:
-        return Replayed("inconclusive", str(error))
-    return replayed

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from faultfs.cli import options
 from faultfs.machine.terms import ALL_FAULTS
+from faultfs.processes.capacity import cores
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,16 +41,16 @@ def main(args: argparse.Namespace) -> int:
         faults=shared.faults,
         models=shared.models,
         seed=shared.seed,
-        seconds=shared.seconds,
+        seconds=shared.run.seconds,
         examples=args.examples,
         plant=args.plant,
         config=args.config,
-        workers=shared.workers,
-        scheduler=shared.scheduler,
-        shard=shared.shard,
-        baseline=shared.baseline,
+        workers=shared.run.workers or cores(),
+        scheduler=shared.run.scheduler,
+        shard=shared.run.shard,
+        baseline=shared.run.baseline,
         costs_in=next(folder for folder in (shared.out, *shared.out.parents) if folder.is_dir()),
     )
     with progress("verify") as advance:
         report, cases = examine(machine, wanted, advance)
-    return conclude(report, cases, shared.out, shared.baseline, shared.verbose)
+    return conclude(report, cases, shared.out, shared.run.baseline, shared.verbose)

@@ -1,5 +1,6 @@
 """A case: one shrunk failure, with all that is needed to see it again on any machine."""
 
+import math
 import zlib
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +13,10 @@ from faultfs.explore.state import Crash
 from faultfs.report.schema import Finding
 from faultfs.trace.tree import BLOCK, ROOT, ZEROS, Directory, File, Symlink, Tree
 
-FORMAT = 1
+FORMAT = 2
+MAX_PACKED_BYTES = 4 << 20
+"""Beyond this a case leaves its files out, if a replay can make them again."""
+_CHUNK_BLOCKS = 256
 MAX_FILE_BYTES = 1 << 40
 
 
@@ -43,8 +47,8 @@ class Case(Struct, kw_only=True):
     crashes: list[Crash] = []
     """Each one after the first cuts the recovery from the one before."""
     finding: Finding
-    files: list[Entry]
-    """What the last crash left."""
+    files: list[Entry] | None
+    """What the last crash left. None if that was too large to keep."""
 
     @staticmethod
     def load(path: Path) -> "Case":
@@ -52,15 +56,6 @@ class Case(Struct, kw_only=True):
 
     def save(self, path: Path) -> None:
         documents.save(self, path)
-
-    def image(self) -> Tree:
-        tree = Tree()
-        for entry in self.files:
-            try:
-                _add(tree, entry)
-            except (ValueError, zlib.error) as error:
-                raise UsageError(f"The case is damaged at {entry.path!r}: {error}.") from None
-        return tree
 
 
 class Replayed(Struct, frozen=True):
@@ -70,10 +65,22 @@ class Replayed(Struct, frozen=True):
     detail: str = ""
     finding: Finding | None = None
     """The failure as it shows now."""
+    files: list[Entry] | None = None
+    """Its files."""
 
 
-def pack(image: Tree) -> list[Entry]:
-    """`image` in the form of `Case.files`."""
+def unpack(entries: list[Entry]) -> Tree:
+    tree = Tree()
+    for entry in entries:
+        try:
+            _add(tree, entry)
+        except (ValueError, zlib.error) as error:
+            raise UsageError(f"The case is damaged at {entry.path!r}: {error}.") from None
+    return tree
+
+
+def pack(image: Tree, most_bytes: float = math.inf) -> list[Entry] | None:
+    """`image` in the form of `Case.files`, unless that takes more than `most_bytes`."""
     entries = []
     first_path: dict[int, str] = {}
     for path, inode, node in image.walk():
@@ -85,8 +92,15 @@ def pack(image: Tree) -> list[Entry]:
             entries.append(Entry(path, "symlink", target=node.target))
         else:
             blocks = node.written()
-            data = zlib.compress(b"".join(node.block(index) or ZEROS for index in blocks), 1)
-            entries.append(Entry(path, "file", node.mode, "", node.size, blocks, data))
+            stream, data = zlib.compressobj(1), bytearray()
+            for start in range(0, len(blocks), _CHUNK_BLOCKS):
+                chunk = blocks[start : start + _CHUNK_BLOCKS]
+                data += stream.compress(b"".join(node.block(index) or ZEROS for index in chunk))
+                if len(data) > most_bytes:
+                    return None
+            data += stream.flush()
+            most_bytes -= len(data)
+            entries.append(Entry(path, "file", node.mode, "", node.size, blocks, bytes(data)))
     return entries
 
 

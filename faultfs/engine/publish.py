@@ -3,11 +3,12 @@
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
-from faultfs import documents
+from faultfs import documents, status
 from faultfs.engine.case import Case
 from faultfs.errors import UsageError
 from faultfs.report import folder
@@ -16,7 +17,7 @@ from faultfs.report.markdown import markdown
 from faultfs.report.page import page
 from faultfs.report.schema import Report
 from faultfs.report.terminal import print_report
-from faultfs.report.verdict import exit_code, identity, settle
+from faultfs.report.verdict import identity, settle
 
 
 def conclude(
@@ -39,6 +40,24 @@ def conclude(
         # A reader such as `head` has seen enough. The exit status must still be the verdict's.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return exit_code(report)
+
+
+def exit_code(report: Report) -> int:
+    codes = {"pass": status.PASS, "fail": status.FINDING, "inconclusive": status.INCONCLUSIVE}
+    return status.INTERRUPTED if report.interrupted else codes[report.verdict]
+
+
+def withdraw_pass(out: Path) -> None:
+    """Make sure that an earlier run's PASS is not taken for that of a run which may not finish."""
+    with suppress(UsageError, OSError):  # there is no report, or none that could be replaced
+        folder.check_folder(out)
+        if (old := folder.load_report(out / folder.REPORT)).verdict != "pass":
+            return
+        if old.findings:  # it may be someone's baseline
+            documents.save(old, out / folder.PREVIOUS)
+        unfinished = Report(command=old.command, target=old.target, seed=old.seed, folder=str(out))
+        unfinished.inconclusive.append("The latest run was refused, or did not finish.")
+        render(unfinished, out)
 
 
 def publish(

@@ -6,7 +6,7 @@ from faultfs.explore.kill import Kill
 from faultfs.explore.moment import GARBAGE
 from faultfs.explore.power import PowerLoss
 from faultfs.explore.search import Search
-from faultfs.explore.space import DEFAULT_LIMIT, Space
+from faultfs.explore.space import DEFAULT_LIMIT, ShrinkCutShort, Space
 from faultfs.explore.state import Crash, Damage, State, StateSource
 from faultfs.models import MODELS
 from faultfs.trace.operations import Trace
@@ -19,6 +19,7 @@ __all__ = [
     "Kill",
     "PowerLoss",
     "Search",
+    "ShrinkCutShort",
     "Space",
     "State",
     "StateSource",

@@ -19,6 +19,10 @@ EVERY_CUT_UP_TO = 2000
 CallFate = Literal["kept", "lost", "torn", "garbled"]
 
 
+class ShrinkCutShort(Exception):
+    """A shrink has reached a cap of its own. Its argument is the smallest crash that failed."""
+
+
 class Space(ABC):
     """The crash states that one kind of fault can leave of one trace."""
 

@@ -1,8 +1,11 @@
 """Damage at rest: chooses it where it can matter, and applies it."""
 
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
 from random import Random
 
-from faultfs.explore import Damage
+from faultfs.explore import Crash, Damage, Kill, State
+from faultfs.explore.sampling import from_all_over
 from faultfs.faults.fault import Fault
 from faultfs.trace.tree import BLOCK, ZEROS, Directory, File, Tree
 
@@ -16,14 +19,62 @@ FAULT = Fault(
     in_all=False,
 )
 
+_ATTEMPTS = 20
 _KINDS = ("bit",) * 5 + ("zeroed",) * 3 + ("misdirected",) * 4 + ("cut-short",) * 2 + ("missing",)
 
 
-def choose_damage(tree: Tree, sector_bytes: int, random: Random) -> Damage | None:
+class AtRest(Kill):
+    """What a kill leaves, and then `Crash.damage` does to it."""
+
+    def image(self, crash: Crash) -> Tree:
+        files = super().image(crash)
+        return (crash.damage and damaged(files, crash.damage)) or files
+
+
+class Damages:
+    """The `StateSource` of damage after a trace has ended.
+
+    A kind is one sort of damage to one of `groups`, each of which lists files that are alike.
+    """
+
+    exhaustive = False
+
+    def __init__(
+        self,
+        space: AtRest,
+        groups: Sequence[Sequence[str]],
+        sector_bytes: int,
+        seed: int,
+        effort: int,
+    ) -> None:
+        end = len(space.trace.ops)
+        self.cuts = range(end, end + 1)
+        self._files = space.image(Crash("kill", end))
+        self._kinds = [(group, kind) for group in groups for kind in dict.fromkeys(_KINDS)]
+        self.kind_count = len(self._kinds)
+        self._sector_bytes, self._seed, self._effort = sector_bytes, seed, effort
+
+    def states(self) -> Iterator[State]:
+        random = Random(self._seed)
+        numbers = cycle(from_all_over(range(self.kind_count), random))
+        for number in islice(numbers, max(self._effort, self.kind_count)):
+            group, kind = self._kinds[number]
+            for _ in range(_ATTEMPTS):  # such as zeroing what is zero, which changes nothing
+                path = random.choice(group)
+                damage = choose_damage(self._files, self._sector_bytes, random, path, kind)
+                if image := damage and damaged(self._files, damage):
+                    break
+            image, crash = image or self._files, Crash("kill", self.cuts.start, damage=damage)
+            yield State(crash, image, image.digest(), self.cuts, (number,))
+
+
+def choose_damage(
+    tree: Tree, sector_bytes: int, random: Random, path: str = "", kind: str = ""
+) -> Damage | None:
     files = {path: node for path, _, node in tree.walk() if isinstance(node, File)}
     if not files:
         return None
-    path, kind = random.choice(list(files)), random.choice(_KINDS)
+    path, kind = path or random.choice(list(files)), kind or random.choice(_KINDS)
     size = files[path].size
     if kind == "missing" or not size:
         return Damage("missing", path, 0, size)

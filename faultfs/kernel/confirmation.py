@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from faultfs import documents
 from faultfs.engine.case import Case
+from faultfs.engine.run import RunOptions
 from faultfs.engine.words import describe
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.explore import Crash
@@ -64,11 +65,21 @@ def confirm(
             "and confirm the case that `faultfs run` gives."
         )
     saved = documents.typed(case.settings.get("options"), Options, f"The case {path}")
-    options = Options(faults=("power",), timeout_seconds=saved.timeout_seconds, **effort._asdict())
-    report, _ = examine(Program.of_target(case.target), options, fs, advance, case.finding)
+    options = Options(
+        faults=("power",),
+        timeout_seconds=saved.timeout_seconds,
+        states=effort.states,
+        seed=effort.seed,
+    )
+    where = RunOptions(seconds=effort.seconds)
+    report, _ = examine(Program.of_target(case.target), options, fs, where, advance, case.finding)
     if report.interrupted:
         raise KeyboardInterrupt
-    others = [finding for finding in report.findings if finding.id != case.finding.id]
+    others = [
+        finding
+        for finding in report.findings
+        if case.finding.id not in (finding.id, *finding.aliases)
+    ]
     reproduced = len(others) < len(report.findings)
     if not (reproduced or report.states_checked):
         raise InconclusiveError("\n".join(report.inconclusive))

@@ -12,7 +12,7 @@ from faultfs.kernel.blocklog import Image, Played, epochs
 from faultfs.kernel.real_disk import RealDisk
 from faultfs.kernel.writeback import Writeback, WritebackPlan, controlled_writeback
 from faultfs.program import Program
-from faultfs.program.lab import require_success, run_setup
+from faultfs.program.workspace import require_success, run_setup
 from faultfs.recorders import Job, strace
 from faultfs.recorders.outside import insiders
 from faultfs.snapshot import read_tree

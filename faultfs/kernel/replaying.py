@@ -4,6 +4,7 @@ from pathlib import Path
 
 from faultfs import documents
 from faultfs.engine.case import Case, Replayed
+from faultfs.engine.replay import Request
 from faultfs.errors import UsageError
 from faultfs.kernel.examination import examine
 from faultfs.program import Options, Program
@@ -12,13 +13,13 @@ from faultfs.report.verdict import doubts
 from faultfs.text import counted
 
 
-def replay(case: Case, path: Path, debug: bool = False) -> Replayed:
+def replay(case: Case, path: Path, request: Request) -> Replayed:
     """Ask the model first: it needs no root, and covers more than a sample of real states can."""
     where = f"The case {path}"
     fs = documents.typed(case.settings["kernel"], str, where)
-    options = documents.typed(case.settings.get("options"), Options, where).portable()
+    options = documents.typed(case.settings.get("options"), Options, where)
     others = documents.typed(case.settings.get("others", []), list[str], where)
-    answer = modelled.replay(case, path, debug)
+    answer = modelled.replay(case, path, request)
     # A model that did not account for the state cannot vouch that it is gone.
     if answer.status == "still failing" or (answer.status == "fixed" and case.crashes):
         return answer

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from faultfs import documents
 from faultfs.engine.case import Case, Replayed
+from faultfs.engine.replay import Request
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.explore import Crash
 from faultfs.machine.findings import case_of
@@ -41,7 +42,8 @@ class _Settings(Struct):
     allowed: bool = False
 
 
-def replay(case: Case, path: Path, debug: bool = False) -> Replayed:
+def replay(case: Case, path: Path, request: Request) -> Replayed:
+    debug = request.debug
     settings, steps = _read(case, path)
     try:
         job = _job(case, path, settings)

@@ -1,8 +1,7 @@
 """Crash-tests a program that knows nothing of the harness: the work behind `faultfs run`."""
 
-from faultfs.program.checker import Checked, Checker
 from faultfs.program.definition import Program
-from faultfs.program.examination import examine
 from faultfs.program.options import Options
+from faultfs.program.subject import examine
 
-__all__ = ["Checked", "Checker", "Options", "Program", "examine"]
+__all__ = ["Options", "Program", "examine"]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from faultfs.checks import Mismatch
+from faultfs.protocol import Mismatch, Refused
 from faultfs.errors import UsageError
 from faultfs.processes import function, memory, unfinished
 from faultfs.processes.calls import completed, refuse_generator
@@ -27,6 +27,7 @@ class Answer(NamedTuple):
     running: str = ""
     """What it left running, which might yet have failed."""
     seen: Seen = Seen()
+    refused: bool = False
 
 
 def attempt(
@@ -52,6 +53,7 @@ def attempt(
         if memory.is_exhausted(error):
             raise
         answer = _explained(error) if explain else Answer("")
+        answer = answer._replace(refused=isinstance(error, Refused))
     function.leave_if_fork(None)
     if answer is None or answer.shown is not None:
         unfinished.finalize()

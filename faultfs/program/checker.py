@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from faultfs import processes
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.processes import memory
+from faultfs.processes.calls import exit_text
 from faultfs.processes.scratch import scratch
 from faultfs.processes.surroundings import MAX_PRINTED_BYTES
 from faultfs.program.attempt import Answer, attempt
@@ -20,13 +20,12 @@ from faultfs.program.path_tracer import PathTracer
 from faultfs.program.relocation import ROOT_NAME
 from faultfs.program.state_directory import StateDirectory
 from faultfs.program.uses import Outside, Use, looked_under
-from faultfs.report.schema import Kind
+from faultfs.protocol import REFUSED_STATUS
 from faultfs.trace.tree import Tree
 
 GRACE_SECONDS = 2.0
 """How long a check's daemon threads and forks may go on after it has returned."""
 _SHORT_GRACE_SECONDS = 0.02
-QUICK_PREFIXES = 4
 
 
 class Checked(NamedTuple):
@@ -41,6 +40,8 @@ class Checked(NamedTuple):
     seconds: float = 0.0
     doubts: tuple[str, ...] = ()
     """Reasons, in sentences, for which this run cannot count towards a pass."""
+    refused: bool = False
+    """It failed by saying that recovery turns the files down."""
 
 
 class Probed(NamedTuple):
@@ -60,23 +61,6 @@ class _Run(NamedTuple):
     answer: Answer
     traced: list[Use] | None
     """The paths that all its processes used, if strace watched them."""
-
-
-def classify(count: int, passes: Callable[[int], bool], thorough: bool = True) -> Kind:
-    """The kind of a state that fails with `count` acknowledgements.
-
-    Unless `thorough`, only the likeliest prefixes are tried, so `corrupt` may turn out `lost`.
-    """
-    prefixes = islice(_shorter(count), None if thorough else QUICK_PREFIXES)
-    return "lost" if any(map(passes, prefixes)) else "corrupt"
-
-
-def _shorter(count: int) -> Iterator[int]:
-    if count > 1:
-        yield count - 1
-    if count > 0:
-        yield 0
-    yield from range(count - 2, 0, -1)
 
 
 def lines(acked: Sequence[Any]) -> bytes:
@@ -232,11 +216,12 @@ class Checker:
                 f"The check was killed by SIGKILL, most likely for lack of memory. {memory.REMEDY}"
             )
         if ended.failure:
-            return Checked(True, self._portable(ended.failure), hung=ended.timed_out)
+            refused = ended.failure.partition("\n")[0] == exit_text(REFUSED_STATUS)
+            return Checked(True, self._portable(ended.failure), hung=ended.timed_out, refused=refused)
         if answer.error is not None:
             texts = f"{answer.error}\n{ended.output}".strip(), answer.expected, answer.recovered
             error, expected, recovered = map(self._portable, texts)
-            return Checked(True, error, expected, recovered)
+            return Checked(True, error, expected, recovered, refused=answer.refused)
         if answer.shown is not None:
             return Checked(shown=self._portable(answer.shown))
         if len(ended.printed) >= MAX_PRINTED_BYTES:

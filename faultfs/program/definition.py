@@ -5,21 +5,23 @@ import signal
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import chdir, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from faultfs.engine import environment
 from faultfs.errors import UsageError
 from faultfs.processes import Work, user_traceback
 from faultfs.program.options import DEFAULT_TIMEOUT_SECONDS
+from faultfs.protocol import EXEMPT
 
 MAX_SCENARIO_BYTES = 16 << 20
 
 _LONGEST_TIMER_SECONDS = 86_400
-_SIGNATURES = {"workload": "workload(root, ack)", "check": "check(root, acked)"}
+_PARTS = ("setup", "workload", "check", "read", "resume")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,22 +30,76 @@ class Program:
 
     workload: Work
     check: Work
+    reads: bool = False
+    """`check` is a `read`: it only shows what the program holds."""
     setup: Work | None = None
+    resume: Work | None = None
     name: str
     target: dict[str, Any] = field(default_factory=dict)
     """How a replay finds the program again."""
     source: bytes | None = field(default=None, repr=False)
     """A scenario's text, which is what travels to other machines."""
+    repairs: bool = False
+    """The user has declared that the check rightly accepts any files."""
+    params: Mapping[str, str] = field(default_factory=dict)
+    mode: str = ""
+
+    @property
+    def check_is_exempt(self) -> bool:
+        return self.repairs or getattr(self.check, EXEMPT, False) is True
+
+    def with_params(self, params: Mapping[str, str], varying: Collection[str]) -> "Program":
+        """The parameters that vary in the run name the mode, and the others the subject."""
+        fixed, varied = (
+            [f"{name}={value}" for name, value in params.items() if (name in varying) == wanted]
+            for wanted in (False, True)
+        )
+        name = f"{self.name} ({', '.join(fixed)})" if fixed else self.name
+        return replace(self, params=params, name=name, mode=" ".join(varied))
+
+    def _commands(self) -> list[str]:
+        parts = self.setup, self.workload, self.check, self.resume
+        return [part for part in parts if isinstance(part, str)]
+
+    def code(self) -> tuple[list[str], list[Path]]:
+        """The commands, and the files of all code that is the user's or that they name."""
+        files = [path for text in self._commands() for path in environment.files_named(text)]
+        if callable(self.workload) or callable(self.check):
+            files += environment.own_modules()
+        return self._commands(), files
+
+    def own_files(self) -> list[Path]:
+        """The scenario, or the project's scripts that the commands name."""
+        if "absolute" in self.target:
+            return [Path(self.target["absolute"])]
+        named = (path for text in self._commands() for path in environment.files_named(text))
+        return [path for path in named if path.resolve().is_relative_to(Path.cwd())]
 
     @staticmethod
-    def of_commands(workload: str, check: str, setup: str | None = None) -> "Program":
-        commands = {"setup": setup or "", "workload": workload, "check": check}
-        for part, command in commands.items():
+    def of_parts(parts: Mapping[str, Work], **identity: Any) -> "Program":
+        """From functions or commands by their names in a scenario. A `check` beats a `read`."""
+        return Program(
+            workload=parts["workload"],
+            check=parts.get("check") or parts["read"],
+            reads="check" not in parts,
+            setup=parts.get("setup"),
+            resume=parts.get("resume"),
+            **identity,
+        )
+
+    @staticmethod
+    def of_commands(
+        workload: str, check: str = "", setup: str | None = None, read: str = "", resume: str = ""
+    ) -> "Program":
+        given = {"setup": setup or "", "workload": workload}
+        given |= {"read": read} if read and not check else {"check": check}
+        given |= {"resume": resume} if resume else {}
+        for part, command in given.items():
             if "\0" in command or (part != "setup" and not command.strip()):
                 raise UsageError(f"The {part} command is empty, or holds a NUL character.")
         # A command that was pasted from a file with Windows line ends means the same.
-        setup, workload, check = (c.replace("\r\n", "\n").strip() for c in commands.values())
-        return Program(workload=workload, check=check, setup=setup, name=workload, target=commands)
+        clean = {part: command.replace("\r\n", "\n").strip() for part, command in given.items()}
+        return Program.of_parts(clean, name=clean["workload"], target=given)
 
     @staticmethod
     def of_scenario(path: Path, timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS) -> "Program":
@@ -64,7 +120,7 @@ class Program:
     ) -> "Program":
         """The program that a case names, as it is now."""
         if all(isinstance(value, str) for value in target.values()):
-            if target.keys() == {"setup", "workload", "check"}:
+            if "workload" in target and target.keys() <= {*_PARTS}:
                 return Program.of_commands(**target)
             if target.keys() == {"scenario", "absolute"}:
                 # The relative path comes first, so that a copy of a project replays its own code.
@@ -76,7 +132,7 @@ class Program:
     def __reduce_ex__(self, protocol: Any) -> str | tuple[Any, ...]:
         if self.source is None:
             return super().__reduce_ex__(protocol)
-        return _load, (self.source, self.target)
+        return _reload, (self.source, self.target, self.params, self.mode, self.resume is not None)
 
 
 class _Hung(BaseException):
@@ -105,23 +161,25 @@ def _time_limit(seconds: float) -> Iterator[None]:
 def _load(source: bytes, target: dict[str, Any]) -> Program:
     name = target["scenario"]
     module = _execute(source, Path(target["absolute"]), name)
-    parts: dict[str, Callable[..., object] | None] = {}
-    for part in ("setup", "workload", "check"):
-        parts[part] = getattr(module, part, None)
-        if parts[part] is not None and not callable(parts[part]):
-            raise UsageError(f"{name}: `{part}` must be a function.")
-    workload, check = parts["workload"], parts["check"]
-    if workload is None or check is None:
-        missing = _SIGNATURES["workload" if workload is None else "check"]
-        raise UsageError(f"{name} has no function `{missing}`. Add it.")
-    return Program(
-        workload=workload,
-        check=check,
-        setup=parts["setup"],
-        name=name,
-        target=target,
-        source=source,
-    )
+    parts = {part: found for part in _PARTS if (found := getattr(module, part, None)) is not None}
+    if "check" in parts:
+        parts.pop("read", None)  # which may be a helper of the check's, with any arguments
+    for part in (part for part in parts if not callable(parts[part])):
+        raise UsageError(f"{name}: `{part}` must be a function.")
+    if "workload" not in parts:
+        raise UsageError(f"{name} has no function `workload(root, ack)`. Add it.")
+    if not parts.keys() & {"check", "read"}:
+        raise UsageError(f"{name} has no function `check(root, acked)` or `read(root)`. Add one.")
+    return Program.of_parts(parts, name=name, target=target, source=source)
+
+
+def _reload(
+    source: bytes, target: dict[str, Any], params: Mapping[str, str], mode: str, resumes: bool
+) -> Program:
+    """On another machine, in a worker's own process."""
+    os.environ.update(params)
+    program = replace(_load(source, target), params=params, mode=mode)
+    return program if resumes else replace(program, resume=None)
 
 
 def _execute(source: bytes, path: Path, shown: str) -> ModuleType:

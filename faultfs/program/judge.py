@@ -1,139 +1,191 @@
-"""Judges the crash states of one trace, asking the check each question only once."""
+"""The judges of a program. Its promises are counts: of the acknowledgements made so far."""
 
+import difflib
 import json
-import math
-import time
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property, lru_cache
-from itertools import accumulate, pairwise
-from typing import Literal, NamedTuple
+from bisect import bisect_right
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import accumulate
+from typing import Any
 
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
-from faultfs.explore import GARBAGE, Crash, Space, State
-from faultfs.program.checker import classify
-from faultfs.program.lab import Lab
-from faultfs.trace.operations import Ack, Map, Trace
-from faultfs.trace.tree import BLOCK, File, Tree, blocks_in
+from faultfs.engine.judge import Answers, Failure, Judge
+from faultfs.errors import InconclusiveError
+from faultfs.explore import Crash, Kill, State
+from faultfs.program.checker import Checked
+from faultfs.program.workspace import Workspace, require_success
+from faultfs.text import shortened
+from faultfs.trace.operations import Ack, Trace
+from faultfs.trace.tree import Tree
 
-Result = Literal["pass", "lost", "corrupt", "inconclusive"]
-"""`inconclusive` fails only with garbage in a file that is mapped."""
-Question = tuple[int, tuple[str, ...]]
-"""About one image: a hash of the acknowledged values, and the paths that hold garbage."""
-Answers = dict[Question, bool]
+_SHOWN_CHARACTERS, _DIFF_CHARACTERS, _DIFF_LINES = 400, 4000, 20_000
 
+Results = dict[int, int]
+"""For a hash of each thing that `read` may show: the last promise that it keeps."""
 
-class OutOfTime(Exception):
-    """The deadline has passed, and the question is still open."""
-
-
-class Trial(NamedTuple):
-    """A state, without its files."""
-
-    crash: Crash
-    digest: int
-    cuts: range
-    mapped: tuple[str, ...]
+_UNSTEADY_READ = (
+    "`read` shows something else each time that it runs on the same files, so there is nothing to "
+    "hold a crash to. Leave times, paths and random order out of it.\n"
+)
 
 
-class Judge:
-    def __init__(self, lab: Lab, trace: Trace, answers: dict[int, Answers] | None = None) -> None:
-        """`answers`, by image digest, may be shared with the judges of other traces."""
-        self.lab, self.trace = lab, trace
-        self.answers = {} if answers is None else answers
-        self.checks = 0
-        self.deadline = math.inf
-        """By `time.time`, which means the same on every machine of a cluster."""
+class CheckJudge(Judge):
+    """Asks the user's `check`."""
+
+    def __init__(self, workspace: Workspace, trace: Trace, answers: Answers | None = None) -> None:
+        super().__init__(trace, workspace.answers if answers is None else answers)
+        self.workspace = workspace
         acks = [(cut, op.value) for cut, op in enumerate(trace.ops, 1) if isinstance(op, Ack)]
-        self._values = [value for _, value in acks]
-        self._first_cuts = [0, *(cut for cut, _ in acks)]
-        self._counts = list(accumulate((isinstance(op, Ack) for op in trace.ops), initial=0))
-        self._prefixes = list(accumulate(self._values, _extend_hash, initial=0))
-        self._mapped_from: dict[int, int] = {}
-        for cut, op in enumerate(trace.ops, 1):
-            if isinstance(op, Map):
-                self._mapped_from.setdefault(op.inode, cut)
+        self.values = [value for _, value in acks]
+        self._first_cuts = [0, *(cut for cut, _ in acks), len(trace.ops) + 1]
+        self._prefixes = list(accumulate(self.values, _extend_hash, initial=0))
 
-    @cached_property
-    def fingerprint(self) -> str:
-        return self.trace.fingerprint()
+    def promises(self, state: State) -> Sequence[int]:
+        first, last = (bisect_right(self._first_cuts, state.cuts[end]) - 1 for end in (0, -1))
+        return range(first, last + 1)
 
-    def trials(self, state: State) -> Iterator[Trial]:
-        """`state`, split at each cut where one more file is mapped."""
-        if not self._mapped_from:
-            yield Trial(state.crash, state.digest, state.cuts, ())
-            return
-        files = [(path, self._mapped_from.get(inode)) for path, inode, _ in state.image.walk()]
-        starts = [(path, cut) for path, cut in files if cut is not None]
-        inside = {cut for _, cut in starts if cut in state.cuts}
-        for first, stop in pairwise(sorted({state.cuts.start, *inside, state.cuts.stop})):
-            mapped = tuple(path for path, cut in starts if cut <= first)
-            yield Trial(state.crash, state.digest, range(first, stop), mapped)
+    def cuts(self, promise: int) -> range:
+        return range(self._first_cuts[promise], self._first_cuts[promise + 1])
 
-    def recall(self, trial: Trial) -> tuple[Result, int] | None:
-        """`decide`, from the answers so far alone."""
-        answers, prefixes = self.answers.get(trial.digest, {}), self._prefixes
-        try:
-            return self._decide(
-                trial, lambda count, mapped: answers[prefixes[count], mapped], False
-            )
-        except KeyError:
+    def question(self, digest: int, promise: int) -> Hashable:
+        return digest, self._prefixes[promise]
+
+    def check(self, image: Tree, promise: int, explain: bool) -> Failure | None:
+        return failure_of(self.workspace.check(image, self.values[:promise], explain))
+
+
+class ReadJudge(CheckJudge):
+    """Requires `read` to show what it did with no crash, at the last acknowledgement or later."""
+
+    def __init__(self, workspace: Workspace, trace: Trace, results: Results) -> None:
+        super().__init__(workspace, trace, {})
+        self.results = results
+
+    def promises(self, state: State) -> Sequence[int]:
+        return super().promises(state)[-1:]  # whatever keeps the last one keeps them all
+
+    def recovery(self, digest: int, promise: int) -> int:
+        return digest
+
+    def check(self, image: Tree, promise: int, explain: bool) -> Failure | None:
+        seen, digest = self.workspace.shown, image.digest()
+        if explain or digest not in seen:
+            checked = self.workspace.check(image, [], explain)
+            if checked.failed:
+                refused = not checked.hung
+                return Failure(
+                    kind="corrupt", error=checked.error, hung=checked.hung, refused=refused
+                )
+            seen[digest] = _hash(checked.shown)
+        if self.results.get(seen[digest], -1) >= promise:
             return None
+        if not explain:
+            return Failure(kind="lost" if seen[digest] in self.results else "corrupt")
+        expected = self._shown_at(promise)
+        if self._shown_at(promise) != expected or _hash(expected) not in self.results:
+            raise InconclusiveError(_UNSTEADY_READ.strip())
+        is_older = seen[digest] in self.results
+        return Failure(
+            kind="lost" if is_older else "corrupt",
+            summary="" if is_older else "`read` shows what it never did with no crash",
+            expected=shortened(expected.strip(), _SHOWN_CHARACTERS) or "(nothing)",
+            recovered=shortened(checked.shown.strip(), _SHOWN_CHARACTERS) or "(nothing)",
+            error=_diff(expected, checked.shown),
+        )
 
-    def decide(self, trial: Trial, space: Space, thorough: bool = False) -> tuple[Result, int]:
-        """The worst result at any of the trial's cuts, and the first cut that has it."""
-        answers = self.answers.setdefault(trial.digest, {})
-        image = cache(lambda: space.image(trial.crash))
+    def _shown_at(self, promise: int) -> str:
+        """The first result, from this promise on, that `read` gives of the uncrashed files."""
+        cuts = [max(cut, self.start) for cut in self._first_cuts[promise:-1]]
+        for cut in (*cuts, len(self.trace.ops)):
+            if not (checked := self._read_uncrashed(Kill(self.trace), cut)).failed:
+                break
+        return checked.shown
 
-        def passes(count: int, mapped: tuple[str, ...]) -> bool:
-            question = self._prefixes[count], mapped
-            if question not in answers:
-                if time.time() > self.deadline:
-                    raise OutOfTime
-                self.checks += 1
-                failure = self.lab.check(_scrambled(image(), mapped), self._values[:count])
-                answers[question] = failure is None
-            return answers[question]
+    start = 0
+    """The cut at which this life of the program began."""
 
-        return self._decide(trial, passes, thorough)
+    def _read_uncrashed(self, space: Kill, cut: int) -> Checked:
+        return self.workspace.check(space.image(Crash("kill", cut)), [], explain=True)
 
-    def result(self, space: Space, crash: Crash, thorough: bool = False) -> Result:
-        """The result of one crash, at its own cut."""
-        image = space.image(crash)
-        state = State(crash, image, image.digest(), range(crash.cut, crash.cut + 1))
-        return self.decide(next(self.trials(state)), space, thorough)[0]
+    def learn(self, start: int = 0) -> list[str]:
+        """Read the uncrashed files at `start`, at each acknowledgement after it and at the end.
 
-    def _decide(
-        self, trial: Trial, passes: Callable[[int, tuple[str, ...]], bool], thorough: bool
-    ) -> tuple[Result, int]:
-        result: Result = "pass"
-        cut = trial.cuts.start
-        for count in range(self._counts[trial.cuts[0]], self._counts[trial.cuts[-1]] + 1):
-            if passes(count, trial.mapped):
+        Returns the reasons why these results cannot give a pass.
+        """
+        space, end, doubts, before = Kill(self.trace), len(self.trace.ops), [], None
+        self.start = start
+        for cut in sorted({start, *(cut for cut in self._first_cuts[:-1] if cut > start), end}):
+            self.look_at_clock()
+            checked, promise = (
+                self._read_uncrashed(space, cut),
+                bisect_right(self._first_cuts, cut) - 1,
+            )
+            if cut in (start, end) and not start:
+                moment = "after the workload" if cut else "after the setup"
+                require_success(f"read {moment}", checked.error, checked.hung)
+                if (again := self._read_uncrashed(space, cut).shown) != checked.shown:
+                    raise InconclusiveError(_UNSTEADY_READ + _diff(checked.shown, again))
+            if checked.failed:  # a kill leaves these very files, so the search will report it
                 continue
-            cut = max(trial.cuts.start, self._first_cuts[count])
-            if not passes(count, ()):
-                # No later count can be worse: it has the same shorter prefixes, and more.
-                return classify(count, lambda fewer: passes(fewer, ()), thorough), cut
-            result = "inconclusive"
-        return result, cut
+            if cut > start and cut == self._first_cuts[promise] and checked.shown == before:
+                doubts.append(_changes_nothing(self.values[promise - 1]))
+            self.results[_hash(before := checked.shown)] = promise
+        return doubts[:1]
+
+
+class RestartJudge(CheckJudge):
+    """Asks only whether `resume` runs to its end."""
+
+    def __init__(self, workspace: Workspace, trace: Trace) -> None:
+        super().__init__(workspace, trace, {})
+
+    def check(self, image: Tree, promise: int, explain: bool) -> Failure | None:
+        recorded = self.workspace.record_resume(image)
+        if not recorded.failure:
+            return None
+        summary = "the program does not start again"
+        return Failure(
+            kind="corrupt", summary=summary, error=recorded.failure, hung=recorded.timed_out
+        )
+
+
+def failure_of(checked: Checked) -> Failure | None:
+    if not checked.failed:
+        return None
+    return Failure(
+        error=checked.error,
+        expected=checked.expected,
+        recovered=checked.recovered,
+        hung=checked.hung,
+        refused=checked.refused,
+    )
+
+
+def after_crash(results: Results, promise: int) -> Results:
+    """What the next life may show until it acknowledges: whatever this crash may have left."""
+    return {shown: min(last, promise) for shown, last in results.items()}
+
+
+def _changes_nothing(value: Any) -> str:
+    return (
+        f"The acknowledgement {shortened(repr(value), 80)} changes nothing that `read` shows. Its "
+        "data may still be in a buffer, where no crash test can see it. Acknowledge only changes, "
+        "and only once they are written; --ack picks them out of other output."
+    )
+
+
+def _diff(expected: str, recovered: str) -> str:
+    texts: Iterable[list[str]] = (text.splitlines()[:_DIFF_LINES] for text in (expected, recovered))
+    before, after = texts
+    lines = difflib.unified_diff(
+        before, after, "with no crash", "after the crash", lineterm="", n=2
+    )
+    return shortened("\n".join(lines), _DIFF_CHARACTERS)
+
+
+def _hash(shown: str) -> int:
+    return xxh3_128_intdigest(shown.encode(errors="backslashreplace"))
 
 
 def _extend_hash(prefix: int, value: object) -> int:
     return xxh3_64_intdigest(json.dumps(value).encode(), prefix)
-
-
-def _scrambled(image: Tree, paths: tuple[str, ...]) -> Tree:
-    for inode in filter(None, map(image.lookup, paths)):
-        file = image.file(inode)
-        image = image.replacing(inode, _garbage_file(file.size, file.mode))
-    return image
-
-
-@lru_cache(maxsize=16)
-def _garbage_file(size: int, mode: int) -> File:
-    file = File(mode)
-    for index in range(blocks_in(size)):
-        file.store(index, GARBAGE)
-    file.truncate(size, extent=size + BLOCK)
-    return file.copy()

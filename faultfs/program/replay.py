@@ -1,131 +1,186 @@
-"""Runs a program's case again, and says whether it is fixed."""
+"""Runs a program's case again: finds the program, and aims at the saved crash in a new trace."""
 
-import os
-import subprocess
-import sys
-from collections.abc import Awaitable, Callable
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir
+from dataclasses import replace
+from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from msgspec.structs import replace
+from msgspec import Struct, structs
 
-from faultfs import documents, processes
-from faultfs.cli.options import cores
-from faultfs.engine.case import Case, Replayed
-from faultfs.errors import InconclusiveError, UsageError
-from faultfs.explore import space_of
-from faultfs.processes.scratch import make_root, scratch
-from faultfs.program import uncrashed
-from faultfs.program.checker import lines
+from faultfs import documents
+from faultfs.engine import project
+from faultfs.engine import replay as engine
+from faultfs.engine.case import Case, Replayed, unpack
+from faultfs.engine.changes import without_random_parts
+from faultfs.engine.replay import Request
+from faultfs.engine.run import Run, Subject
+from faultfs.engine.sweep import Lane, Listed
+from faultfs.engine.tally import Place, Tally
+from faultfs.engine.words import operations
+from faultfs.errors import UsageError
+from faultfs.explore import Crash, Space, space_of
+from faultfs.explore.space import CallFate
+from faultfs.faults import FAULTS
+from faultfs.faults.damage import AtRest
+from faultfs.program.debugging import debug
 from faultfs.program.definition import Program
-from faultfs.program.examination import examine, open_lab
-from faultfs.program.findings import RECOVERY
-from faultfs.program.judge import Judge
-from faultfs.program.options import CRASH_FAULTS, Options
-from faultfs.program.relocation import placed
-from faultfs.report.verdict import doubts
-from faultfs.snapshot import write_tree
-from faultfs.text import counted, printable
+from faultfs.program.modes import with_params
+from faultfs.program.options import RECOVERY, Options
+from faultfs.program.reruns import Reruns
+from faultfs.program.subject import ProgramSubject
+from faultfs.program.workspace import Workspace, open_workspace
+from faultfs.recorders import Recorded
+from faultfs.report.schema import Operation
+
+_MAX_AIMED_CRASHES = 8
 
 
-def replay(case: Case, path: Path, debug: bool = False) -> Replayed:
-    """Replay the scenario or the commands that `case`, which was read from `path`, names."""
+class Saved(Struct):
+    """`Case.settings`."""
+
+    options: Options
+    params: dict[str, str] = {}
+    mode: str = ""
+    folder: str = ""
+    repairs: bool = False
+    outline: list[str] | None = None
+
+
+def saved_of(case: Case, path: Path) -> Saved:
+    return documents.typed(case.settings, Saved, f"The case {path}")
+
+
+def with_program(case: Case, path: Path, work: Callable[[Program], Replayed]) -> Replayed:
+    """Call `work` on the program that `case` names, in its folder and with its parameters."""
     if not case.target:
         return Replayed("inconclusive", "The case names no program. Run its test again.")
     target = documents.typed(case.target, dict[str, str], f"The case {path}")
-    timeout_seconds = _options(case, f"The case {path}").timeout_seconds
-    try:
-        program = Program.of_target(target, timeout_seconds)
-    except UsageError as error:
-        return Replayed("inconclusive", str(error))
-    return replay_program(program, case, debug, cores(), f"The case {path}")
+    saved, path = saved_of(case, path), path.resolve()
+    made_in = saved.folder or target.get("absolute", "").removesuffix(target.get("scenario", ""))
+
+    def load_and_work() -> Replayed:
+        try:
+            program = Program.of_target(target, saved.options.timeout_seconds)
+        except UsageError as error:
+            return Replayed("inconclusive", str(error))
+        program = replace(program, params=saved.params, mode=saved.mode, repairs=saved.repairs)
+        has_moved = Path(made_in or ".").resolve() != Path.cwd()
+        if saved.outline is not None:
+            is_same = project.is_same_subject(saved.outline, program.own_files(), has_moved)
+        else:  # of format 1, in which only the case's place ties it to a project
+            is_same = program.target == target or path.is_relative_to(Path.cwd())
+        replayed = work(program)
+        if replayed.status == "fixed" and not is_same:
+            detail = (
+                f"{program.name} here passes, but it is not the code that the case was made of."
+            )
+            return Replayed("inconclusive", f"{detail} Replay the case in its own project.")
+        return replayed
+
+    with chdir(project.folder_of(made_in, path)):
+        return with_params(saved.params, load_and_work)
 
 
-def replay_program(
-    program: Program, case: Case, debug: bool = False, workers: int = 1, where: str = "The case"
-) -> Replayed:
-    options = replace(_options(case, where), workers=workers)
-    others = documents.typed(case.settings.get("others", []), list[str], where)
-    if debug:
-        _debug(program, case)
-    try:
-        return _same_crash(program, options, case) or _sweep(program, options, case, others)
-    except (UsageError, InconclusiveError) as error:
-        return Replayed("inconclusive", str(error))
+def replay(case: Case, path: Path, request: Request) -> Replayed:
+    """Replay the scenario or the commands that `case`, which was read from `path`, names."""
+    return with_program(case, path, lambda program: replay_program(program, case, path, request))
 
 
-def _options(case: Case, where: str) -> Options:
-    """The run's options, narrowed to the finding's fault. A case never chooses where it runs."""
-    options = documents.typed(case.settings.get("options"), Options, where).portable()
-    if case.finding.fault == RECOVERY:
-        return replace(options, faults=tuple(f for f in CRASH_FAULTS if f in options.faults))
-    return replace(options, faults=(case.finding.fault,), depth=1)
+def replay_program(program: Program, case: Case, path: Path, request: Request) -> Replayed:
+    if request.debug and case.files is not None:
+        debug(program, unpack(case.files), case.steps)
+    replayed = _replay(program, case, path, request)
+    if request.debug and case.files is None and replayed.files is not None:
+        debug(program, unpack(replayed.files), case.steps)
+    return replayed
 
 
-def _same_crash(program: Program, options: Options, case: Case) -> Replayed | None:
-    """The short way, for a workload that still does exactly what it did."""
-    if not case.trace or len(case.crashes) != 1:
-        return None
-    with open_lab(program, options) as lab:
-        trace, crash = uncrashed.record(lab).trace, case.crashes[0]
-        if trace.fingerprint() != case.trace or not (space := space_of(trace, crash)).allows(crash):
-            return None
-        uncrashed.vouch(lab, trace)
-        if Judge(lab, trace).result(space, crash, thorough=True) != case.finding.kind:
-            return None
-        failure = lab.check(space.image(crash), trace.acked(crash.cut), explain=True)
-    if failure is None:
-        return None
-    error, expected, recovered, _ = failure[1:5]
-    finding = replace(case.finding, error=error, expected=expected, recovered=recovered)
-    return Replayed("still failing", "The same crash fails.", finding)
+def _replay(program: Program, case: Case, path: Path, request: Request) -> Replayed:
+    options = _narrowed(saved_of(case, path).options, case)
+    if case.finding.fault != RECOVERY:
+        program = replace(program, resume=None)
+    with open_workspace(program, options) as workspace:
+        whole = ProgramSubject(workspace, request.wants_files)
+        subjects: list[Subject] = [whole]
+        if len(case.crashes) == 1 and not FAULTS[case.finding.fault].is_error:
+            subjects.insert(0, _Aimed(workspace, request.wants_files, case))
+        # Where the run had other findings, the first failure need not be this case's.
+        where = replace(request.run, fail_fast=not case.settings.get("others"))
+        return engine.replay(case, subjects, where, whole.case_maker.variables, f"The case {path}")
 
 
-def _sweep(program: Program, options: Options, case: Case, others: list[str]) -> Replayed:
-    report, _ = examine(program, options)
-    if report.interrupted:
-        raise KeyboardInterrupt
-    # A change can turn a fault into a new one. Only those that had cases of their own are excused.
-    ours = [finding for finding in report.findings if finding.id not in others]
-    if ours:
-        finding = min(ours, key=lambda finding: finding.id != case.finding.id)
-        how = "The same cause" if finding.id == case.finding.id else "Another cause"
-        return Replayed("still failing", f"{how} fails in a new recording.", finding)
-    if reasons := doubts(report):
-        return Replayed("inconclusive", "\n".join(reasons))
-    detail = f"It is in none of {counted(report.states_checked, 'state')} of a new recording."
-    if report.findings:
-        detail += f" Still open: {counted(len(report.findings), 'other finding')} of the same run."
-    return Replayed("fixed", detail)
+def _narrowed(options: Options, case: Case) -> Options:
+    """The run's options, with the faults that the finding involves and no cap on the states."""
+    fault = case.finding.fault
+    if fault not in FAULTS:
+        raise UsageError(f"The case is damaged: there is no fault {fault!r}.")
+    crashes = options.crash_faults if fault != "damage" else ()
+    is_chosen = fault in options.all_faults  # `resume` brings `recovery` along unasked
+    faults = tuple(dict.fromkeys((*[fault] * is_chosen, *crashes))) or (fault,)
+    return structs.replace(options, faults=faults, depth=1, states=None, unneeded_syncs=False)
 
 
-def _debug(program: Program, case: Case) -> None:
-    """Stop just before recovery runs on the case's files."""
-    from unittest.mock import patch
+class _Aimed(ProgramSubject):
+    """Tries only the crashes that come nearest to the saved one."""
 
-    with scratch() as folder:
-        root = make_root(folder)
-        write_tree(placed(case.image(), root), root)
-        (folder / "acked").write_bytes(lines(case.steps))
-        with chdir(root), patch.dict(os.environ, processes.environment(root)):
-            if isinstance(program.check, str):
-                _open_shell(program.check)
-            else:
-                _open_debugger(program.check, root, case.steps)
+    def __init__(self, workspace: Workspace, keeps_all_files: bool, case: Case) -> None:
+        super().__init__(workspace, keeps_all_files)
+        self._case = case
+
+    def lanes(self) -> list[Lane]:
+        trace, case, crash = self.judge.trace, self._case, self._case.crashes[0]
+        space = AtRest(trace) if crash.damage else space_of(trace, crash)
+        if crash.damage:
+            crashes = [structs.replace(crash, cut=len(trace.ops))]
+        elif trace.fingerprint() == case.trace and space.allows(crash):
+            crashes = [crash]
+        else:
+            crashes = list(islice(nearest(space, case.finding.operations), _MAX_AIMED_CRASHES))
+        place = Place(self.program.mode, case.finding.fault, crash.model)
+        # The other models are there only to be asked whether they allow the failure too.
+        others = [
+            replace(x, source=Listed(x.space, [])) for x in super().lanes() if x.place != place
+        ]
+        return [Lane(place, space, Listed(space, crashes)), *others]
+
+    def reruns(self, recorded: Recorded, tally: Tally) -> Iterator[Reruns]:
+        return iter(())
+
+    def conclude(self, run: Run) -> None:
+        """It can only show that the case still fails, so it needs no evidence for a pass."""
 
 
-def _open_shell(check: str) -> None:
-    print("This shell is in the crashed directory. Leave it with `exit`.", file=sys.stderr)
-    print(f"The check reads ../acked on standard input:\n  {printable(check)}", file=sys.stderr)
-    subprocess.run([os.environ.get("SHELL", "/bin/sh")], check=False)
+def nearest(space: Space, saved: Sequence[Operation]) -> Iterator[Crash]:
+    """Crashes in a new trace that harm the same calls as the saved one: the nth of each sort."""
+    end = len(space.trace.ops)
+    new = {key: i for i, key in enumerate(_keys(operations(space, next(space.losing(end, {})))))}
+    old = _keys(saved)
+    cut = len(list(takewhile(lambda op: op.kind != "cut", saved)))
+    calls = [op for op in saved if op.kind != "cut"]
+    fates = {
+        new[key]: cast("CallFate", op.fate)
+        for key, op in zip(old, calls, strict=True)
+        if key in new and op.fate in ("lost", "torn", "garbled")
+    }
+    before = [new[key] + 1 for key in old[:cut] if key in new]
+    after = [new[key] for key in old[cut:] if key in new]
+    for each in dict.fromkeys((max(before, default=0), min(after, default=end))):
+        yield from space.losing(each, fates)
 
 
-def _open_debugger(check: Callable[..., object], root: Path, acked: list[Any]) -> None:
-    import pdb
-
-    try:
-        if isinstance(result := pdb.runcall(check, root, acked), Awaitable):
-            pdb.runcall(processes.completed, result)
-    except Exception as error:
-        print(printable(processes.user_traceback(error)), file=sys.stderr)
+def _keys(described: Sequence[Operation]) -> list[tuple[object, int]]:
+    counts: Counter[object] = Counter()
+    keys: list[tuple[object, int]] = []
+    for op in (op for op in described if op.kind != "cut"):
+        sort = (
+            op.kind,
+            without_random_parts(op.file),
+            re.split(r"[\d(]| to | \"", op.text)[0].strip(),
+        )
+        counts[sort] += 1
+        keys.append((sort, counts[sort]))
+    return keys

@@ -1,123 +1,140 @@
-"""The work that needs a recording of its own: an injected error, or a crash during recovery."""
+"""Chooses the work that needs a recording of its own: injected errors, and second crashes."""
 
-import time
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from itertools import islice
+from random import Random
+from typing import Literal, NamedTuple, TypeVar
 
-from msgspec.structs import replace
+from faultfs.engine.changes import Change, patterns
+from faultfs.engine.counting import Covered
+from faultfs.engine.sweep import Lane
+from faultfs.engine.tally import Place
+from faultfs.explore import Crash, Space, State
+from faultfs.explore.sampling import in_turns, in_turns_by
+from faultfs.recorders import Injection
+from faultfs.trace.tree import BLOCK, Tree
 
-from faultfs.engine.words import describe
-from faultfs.errors import InconclusiveError
-from faultfs.explore import Crash, Kill, space_of
-from faultfs.program.findings import RECOVERY, Origin, explain, tally
-from faultfs.program.harvest import Harvest
-from faultfs.program.judge import Judge, OutOfTime
-from faultfs.program.lab import Lab
-from faultfs.program.sweep import Lane, Sweep, lanes_of
-from faultfs.recorders import Injection, Recorded
-from faultfs.trace.operations import Ack, Map, Sync, Trace
-from faultfs.trace.recording import Recording
+T = TypeVar("T")
 
-_STATES_DIVISOR = 20
-"""There are many such recordings, so each gets this share of a plain run's states."""
-_MIN_STATES = 50
-_GRACE_SECONDS = 5
+MAX_INJECTIONS = 1000
+"""For each error fault, unless it has more kinds. Further calls are left out."""
+MAX_RESTARTS = 400
+FIRST_CHECKS, LATER_CHECKS = 6, 200
+"""Each rerun gets a few checks at first, so that a short search reaches many. Then it gets more."""
 
 
-@dataclass
+class Restart(NamedTuple):
+    """Start again from a crash state: with the check's own recovery, or with `resume`."""
+
+    crash: Crash
+    runs: Literal["check", "resume"]
+
+
+@dataclass(frozen=True)
 class Rerun:
-    """Does a task: an `Injection`, or a `Crash` of `trace` whose recovery is to be crashed."""
-
-    lab: Lab
-    trace: Trace
-    workload_seconds: float
-    deadline: float
-    models_after_kill: tuple[str, ...] = ()
-    """Where a power loss may follow a kill: the models in which one alone does no harm."""
-
-    def __call__(self, task: Injection | Crash) -> Harvest | None:
-        """None if there was no time left for it."""
-        with self.lab.task(), suppress(OutOfTime):
-            if time.time() > self.deadline:
-                return None
-            try:
-                return self._inject(task) if isinstance(task, Injection) else self._recover(task)
-            except InconclusiveError as error:
-                return self.doubt(task, str(error))
-        return None
-
-    def doubt(self, task: Injection | Crash, reason: str) -> Harvest:
-        harvest = Harvest(doubts=[reason])
-        if isinstance(task, Crash):
-            harvest.count(RECOVERY, task.model, "inconclusive")
-        else:
-            for model in self.lab.options.models if task.fault == "fsync" else [""]:
-                harvest.count(task.fault, model, "inconclusive")
-        return harvest
-
-    def _inject(self, injection: Injection) -> Harvest:
-        lab = self.lab
-        patience_seconds = lab.short_timeout(self.workload_seconds + 0.5)
-        recorded = _whole(lab.record(injection=injection, timeout_seconds=patience_seconds))
-        trace, where = recorded.trace, f"{injection.fault} at {injection.call}"
-        if not recorded.injected:
-            return Harvest(recordings=1, untested=[f"{where}, which did not happen again"])
-        if injection.fault == "fsync":
-            failed = (i for i, op in enumerate(trace.ops) if isinstance(op, Sync) and op.failed)
-            lanes = lanes_of(trace, lab.options, ["power"], "fsync", next(failed, 0))
-        else:
-            lanes = [Lane(injection.fault, "", Kill(trace), start=len(trace.ops))]
-        harvest = self._sweep(trace, lanes, Origin(injection))
-        if recorded.timed_out:
-            harvest.notes.append(f"After {where} the workload hung. It was ended, and checked.")
-        return harvest
-
-    def _recover(self, crash: Crash) -> Harvest:
-        lab, space = self.lab, space_of(self.trace, crash)
-        acked = self.trace.acked(crash.cut)
-        if isinstance(space, Kill):  # what was not synced is still at risk
-            before = Recording(self.trace.base, space.survivors(crash))
-            models = self.models_after_kill
-        else:
-            before = Recording(space.image(crash), map(Ack, acked))
-            models = (crash.model,)
-        image = before.snapshot()
-        if lab.check(image, acked) is not None or not lab.checker.changed_files():
-            return Harvest()
-        recorded = _whole(lab.record_check(image, acked))
-        if recorded.failure:
-            raise InconclusiveError(f"The check fails while it is recorded:\n{recorded.failure}")
-        start = len(before.ops)
-        for op in recorded.trace.ops:
-            if isinstance(op, Sync) and op.began is not None:
-                op = replace(op, began=op.began + start)
-            before.emit(op)
-        if not any(isinstance(op, Map) for op in before.ops) and lab.check(before.live, acked):
-            raise InconclusiveError(
-                "The check fails when it runs a second time on one directory, so its recovery "
-                "cannot be crashed. For --depth 2 it must not use up what it reads."
-            )
-        trace, faults = before.trace(), [crash.fault, *["power"] * bool(models)]
-        options = replace(lab.options, models=models) if models else lab.options
-        lanes = lanes_of(trace, options, faults, RECOVERY, start)
-        first = describe(self.trace, crash)[: crash.cut + 1 + bool(crash.partial)]
-        return self._sweep(trace, lanes, Origin(crashes=[crash], operations=first))
-
-    def _sweep(self, trace: Trace, lanes: list[Lane], origin: Origin) -> Harvest:
-        judge = Judge(self.lab, trace)
-        judge.deadline = self.deadline
-        states = self.lab.options.states
-        Sweep(judge, lanes, max(states // _STATES_DIVISOR, min(states, _MIN_STATES))).run()
-        if not all(lane.states for lane in lanes):
-            raise OutOfTime
-        harvest = tally(judge, lanes)
-        harvest.recordings = 1
-        judge.deadline += _GRACE_SECONDS
-        explain(judge, lanes, harvest, origin)
-        return harvest
+    place: Place
+    what: Injection | Restart
+    covers: Covered
+    """What it adds to the coverage of its fault."""
+    checks: int = FIRST_CHECKS
+    number: int = 0
+    """Its place in the whole search."""
+    file: str = ""
+    """For an injection: the file as a cause would name it."""
 
 
-def _whole(recorded: Recorded) -> Recorded:
-    if recorded.gaps:
-        raise InconclusiveError(recorded.gaps[0])
-    return recorded
+class Reruns:
+    """The reruns of one fault, in an order of which any prefix is a fair sample."""
+
+    def __init__(self, place: Place, first: list[Rerun], total: int, has_later: bool) -> None:
+        self.place, self.first, self.left_out = place, first, total - len(first)
+        self.kind_count = first[0].covers.kinds if first else 0
+        self.dealt = 0
+        self._has_later = has_later
+
+    def __iter__(self) -> Iterator[Rerun]:
+        for rerun in self.first:
+            yield rerun
+            self.dealt += 1
+        for rerun in self.first if self._has_later else ():
+            yield replace(rerun, checks=LATER_CHECKS)
+
+
+def _ordered(
+    items: Sequence[T],
+    kind_of: Callable[[T], Hashable],
+    cut_of: Callable[[T], Hashable],
+    most: int,
+    seed: int,
+) -> Iterator[tuple[T, Covered]]:
+    kinds = {kind: number for number, kind in enumerate(dict.fromkeys(map(kind_of, items)))}
+    cuts = {cut: number for number, cut in enumerate(dict.fromkeys(map(cut_of, items)))}
+    for item in in_turns_by(items, kind_of, Random(seed))[: max(most, len(kinds))]:
+        masks = 1 << kinds[kind_of(item)], 1 << cuts[cut_of(item)]
+        yield item, Covered(len(kinds), masks[0], len(cuts), masks[1])
+
+
+def injections(
+    place: Place,
+    offered: Sequence[Injection],
+    setup: Tree,
+    focus: Sequence[str],
+    seed: int,
+    crashes_follow: bool,
+) -> Reruns:
+    own = [each for each in offered if each.fault == place.fault]
+    own = [each for each in own if not focus or any(fnmatch(each.file, glob) for glob in focus)]
+    names = patterns({each.file for each in own}, {path for path, _, _ in setup.walk()})
+
+    def kind_of(injection: Injection) -> Hashable:
+        stored = injection.variant.stored_bytes
+        count = min(stored, 2), stored % BLOCK == 0
+        ending = injection.variant.persistent, injection.variant.evicts
+        return injection.place, names[injection.file], count, ending
+
+    chosen = _ordered(own, kind_of, lambda each: each.call, MAX_INJECTIONS, seed)
+    checks = FIRST_CHECKS if crashes_follow else 1
+    first = [Rerun(place, each, covers, checks, file=names[each.file]) for each, covers in chosen]
+    return Reruns(place, first, len(own), crashes_follow)
+
+
+def restarts(
+    place: Place,
+    lanes: Sequence[Lane],
+    changes: Sequence[Change],
+    runs: Sequence[Literal["check", "resume"]],
+    seed: int,
+) -> Reruns:
+    """Restarts from the first states of `lanes`. A kind is the last change, and how it fared."""
+    kinds: dict[int, Hashable] = {}
+    found = []
+    for space, state in islice(_distinct(lanes), MAX_RESTARTS):
+        crash = space.at(state.crash, state.cuts[-1])
+        harms = [(op, fate) for op, fate in sorted(space.fates(crash).items()) if fate != "kept"]
+        op, fate = harms[-1] if harms else (state.cuts.start - 1, "kept")
+        kinds[id(crash)] = crash.fault, changes[op] if op >= 0 else None, fate
+        found += [Restart(crash, each) for each in runs]
+    chosen = _ordered(
+        found,
+        lambda restart: (kinds[id(restart.crash)], restart.runs),
+        lambda restart: restart.crash.cut,
+        len(found),
+        seed,
+    )
+    return Reruns(place, [Rerun(place, *each) for each in chosen], len(found), has_later=True)
+
+
+def _distinct(lanes: Sequence[Lane]) -> Iterator[tuple[Space, State]]:
+    """A kill leaves unsynced data at risk, so its states differ from those of a power loss."""
+
+    def states(lane: Lane) -> Iterator[tuple[Space, State]]:
+        return ((lane.space, state) for state in lane.source.states())
+
+    seen = set()
+    for space, state in in_turns([states(lane) for lane in lanes]):
+        key = state.digest, state.cuts[-1], state.crash.fault
+        if key not in seen and space.is_certain(state.crash):
+            seen.add(key)
+            yield space, state

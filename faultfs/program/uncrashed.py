@@ -5,11 +5,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from faultfs.checks import Finished
 from faultfs.errors import FaultfsError, InconclusiveError
-from faultfs.program.findings import MAPPED
-from faultfs.program.lab import Lab, require_success
-from faultfs.program.options import ERROR_FAULTS
+from faultfs.faults import ERRORS
+from faultfs.program.checker import Probed
+from faultfs.program.workspace import Workspace, require_success
+from faultfs.protocol import Finished
 from faultfs.recorders import Recorded
 from faultfs.trace.operations import Ack, Chmod, Map, Sync, Trace
 from faultfs.trace.recording import Recording
@@ -18,45 +18,56 @@ from faultfs.trace.tree import Tree
 _MAX_OPS_FOR_NATIVE_SITES = 500
 _NATIVE_SITES_SECONDS = 10.0
 
+_MAPPED = (
+    "The workload maps a file shared and writable, and stores through a map cannot be recorded. "
+    "`faultfs run --kernel ext4` sees them."
+)
+_DERIVE_PATHS = "Derive every path from `root` or $FAULTFS_ROOT."
 
-def record(lab: Lab) -> Recorded:
-    recorded = lab.record(plan=frozenset(f for f in ERROR_FAULTS if f in lab.options.faults))
+
+def record(workspace: Workspace) -> Recorded:
+    recorded = workspace.record(plan=frozenset(ERRORS).intersection(workspace.options.faults))
     # What a recorder cannot see, it may have had to refuse, and then the failure is not the user's.
     if recorded.gaps and not recorded.timed_out:
         failure = [f"The workload also failed:\n{recorded.failure}"] * bool(recorded.failure)
         raise InconclusiveError("\n".join(recorded.gaps + failure))
     require_success("workload", recorded.failure, recorded.timed_out)
+    workspace.outside = tuple(recorded.changed_outside)
+    if workspace.options.ack_pattern and not recorded.trace.acked(len(recorded.trace.ops)):
+        raise InconclusiveError(
+            "No line of the workload's standard output matches --ack. Add 2>&1 if they go to "
+            "standard error."
+        )
     return recorded
 
 
-def vouch(lab: Lab, trace: Trace, real: Tree | None = None) -> None:
-    """Raise unless the check passes with no crash, and could fail after one.
+def require_sound(workspace: Workspace, trace: Trace, real: Tree | None = None) -> Probed:
+    """Raise unless the workload changes the files, and the check looks at them and passes.
 
-    `real` is what the workload truly left, stores through maps included, where that is known.
+    `real` is what the workload truly left, where that is known apart from the trace.
     """
     final = real or Recording(trace.base, trace.ops).live
     acked = trace.acked(len(trace.ops))
     # Hypothesis draws the smallest inputs too, for which a workload may rightly store nothing.
-    generated = lab.program.target.get("generated")
-    failure, looked = lab.first_check(final, acked if generated else Finished(acked))
+    generated = workspace.program.target.get("generated")
+    if real is None and any(isinstance(op, Map) for op in trace.ops):
+        raise InconclusiveError(_MAPPED)
+    probed = workspace.probe(final, acked if generated else Finished(acked))
+    part = "read" if workspace.program.reads else "check"
+    if probed.checked.failed:
+        require_success(part, probed.checked.error, probed.checked.hung)
     changes = any(not isinstance(op, Ack | Sync | Map | Chmod) for op in trace.ops)
-    if real is not None:
-        changes |= real.digest() != trace.base.digest()
-    elif (failure or not changes) and any(isinstance(op, Map) for op in trace.ops):
-        error = f"\nWithout them the check fails:\n{failure.error}" if failure else ""
-        raise InconclusiveError(MAPPED + error)
-    if failure:
-        require_success("check", failure.error, failure.hung)
-    if not changes:
+    if not (changes or (real is not None and real.digest() != trace.base.digest())):
         raise InconclusiveError(
-            "The workload changed nothing under the root, so there is nothing to crash. "
-            "Derive every path from `root` or $FAULTFS_ROOT."
+            f"The workload changed nothing under the root, so there is nothing to crash. "
+            f"{_DERIVE_PATHS}"
         )
-    if not looked and not lab.first_check(trace.base, [])[1]:
+    if not probed.looked and not workspace.probe(trace.base, []).looked:
         raise InconclusiveError(
-            "The check reads nothing under the root, so no crash state can fail it. "
-            "Derive every path from `root` or $FAULTFS_ROOT."
+            f"The {part} looks at nothing under the root, so no crash state can fail it. "
+            f"{_DERIVE_PATHS}"
         )
+    return probed
 
 
 def shape(trace: Trace) -> str:
@@ -65,14 +76,14 @@ def shape(trace: Trace) -> str:
     return xxh3_64_hexdigest(repr(calls).encode())
 
 
-def with_native_sites(lab: Lab, trace: Trace) -> Trace:
+def with_native_sites(workspace: Workspace, trace: Trace) -> Trace:
     """`trace` with native frames where it has no source line, if a second recording gives them."""
     placed = all(":" in op.site or isinstance(op, Ack) for op in trace.ops)
-    if placed or lab.recorder != "strace" or len(trace.ops) > _MAX_OPS_FOR_NATIVE_SITES:
+    if placed or workspace.recorder != "strace" or len(trace.ops) > _MAX_OPS_FOR_NATIVE_SITES:
         return trace
     with suppress(FaultfsError):
-        timeout_seconds = min(lab.options.timeout_seconds, _NATIVE_SITES_SECONDS)
-        second = lab.record(native_sites=True, timeout_seconds=timeout_seconds).trace
+        timeout_seconds = min(workspace.options.timeout_seconds, _NATIVE_SITES_SECONDS)
+        second = workspace.record(native_sites=True, timeout_seconds=timeout_seconds).trace
         if shape(second) == shape(trace):
             pairs = zip(trace.ops, second.ops, strict=True)
             return Trace(trace.base, [replace(op, site=new.site or op.site) for op, new in pairs])

@@ -9,6 +9,7 @@ from faultfs.errors import UsageError
 from faultfs.report.schema import FORMAT, Report
 
 REPORT = "report.json"
+PREVIOUS = "report.previous.json"
 PAGE = "report.html"
 JUNIT = "junit.xml"
 SUMMARY = "summary.md"

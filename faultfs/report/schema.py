@@ -1,10 +1,13 @@
 """The content of `report.json`, from which every other rendering is made."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
-FORMAT = 1
+FORMAT = 2
+
+Mask = Annotated[str, Meta(pattern=r"^[0-9a-f]*$")]
+"""A hexadecimal number, with a bit for each member of a set."""
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 Kind = Literal["lost", "corrupt"]
@@ -102,8 +105,8 @@ class Coverage(Struct, kw_only=True, omit_defaults=True):
     kinds_tried: int
     cuts: int
     cuts_tried: int
-    kind_numbers: list[int] = []
-    cut_numbers: list[int] = []
+    kind_mask: Mask = ""
+    cut_mask: Mask = ""
     """Which were tried. Only the report of a shard needs these two, to be merged."""
 
 

@@ -5,11 +5,20 @@ from itertools import islice
 
 from xxhash import xxh3_64_hexdigest
 
-from faultfs import __version__, cli
+from faultfs import __version__
+from faultfs.report.baseline import mark_known
 from faultfs.report.schema import Finding, Outcome, Report
+from faultfs.text import counted, duration
 
 _GRAVITY: list[Outcome] = ["unchecked", "pass", "allowed", "inconclusive", "lost", "corrupt"]
 _NAMED_SHARDS = 20
+
+STEADY_REPEATS = 12
+"""Once a check has been seen to flip, a finding needs this many failures in a row."""
+UNSTEADY = (
+    "A state both failed and passed ({}). The check must depend on nothing but the files and the "
+    "acknowledgements."
+)
 
 
 def identity(*parts: object) -> str:
@@ -30,29 +39,60 @@ def new_findings(report: Report) -> list[Finding]:
     return [finding for finding in report.findings if not finding.known]
 
 
-def doubts(report: Report) -> list[str]:
-    """Every reason why the run cannot pass, even with no finding."""
+def doubts(report: Report, as_if_passed: bool = False) -> list[str]:
+    """Every reason why the run cannot pass, even with no finding.
+
+    A run that has failed or was stopped is not expected to have tried everything, unless
+    `as_if_passed`.
+    """
     reasons = report.inconclusive + _missing_shards(report)
     if report.interrupted:
         reasons.append("The run was interrupted before it was done.")
+    if report.flips:
+        reasons.append(UNSTEADY.format(counted(report.flips, "time")))
     # A shard may have had no share of a small run, or of a phase. The merged report must.
-    if report.shard is None or report.shard.count == 1:
-        if not report.states_checked and not reasons:
+    if _is_whole(report) and not report.interrupted and (as_if_passed or not new_findings(report)):
+        if not reasons:
+            reasons += [e.missing for e in report.evidence.values() if e.required and not e.seen]
+        if report.states_checked:
+            reasons += [*_never_reached(report), *_never_tried(report)]
+        elif not reasons:
             reasons.append("No crash state was checked.")
-        # A run that has failed or was stopped is not expected to have reached everything.
-        if report.states_checked and not (report.interrupted or new_findings(report)):
-            reasons += _never_reached(report)
-    if not reasons and any(cell.outcome == "inconclusive" for cell in report.grid):
-        reasons.append("Part of the grid reached no verdict.")
-    failed = any(cell.outcome in ("lost", "corrupt") for cell in report.grid)
-    if failed and not (report.findings or reasons):
-        reasons.append("Some states failed, but none of them was confirmed as a finding.")
+    if not reasons and (as_if_passed or not new_findings(report)):
+        reasons += _unsettled_cells(report)
     return list(dict.fromkeys(reasons))
+
+
+def _is_whole(report: Report) -> bool:
+    return (report.shard is None or report.shard.count == 1) and not _missing_shards(report)
+
+
+def _unsettled_cells(report: Report) -> Iterator[str]:
+    outcomes = {cell.outcome for cell in report.grid}
+    if "inconclusive" in outcomes:
+        yield "Part of the grid reached no verdict."
+    elif outcomes & {"lost", "corrupt"} and not report.findings:
+        yield "Some states failed, but none of them was confirmed as a finding."
+
+
+def _never_tried(report: Report) -> Iterator[str]:
+    if not (short := [row for row in report.coverage if row.kinds_tried < row.kinds]):
+        return
+    kinds = sum(row.kinds for row in report.coverage)
+    tried = kinds - sum(row.kinds - row.kinds_tried for row in short)
+    faults = ", ".join(dict.fromkeys(row.fault for row in short))
+    estimate = "Give it more time."
+    if tried:
+        seconds, states = (
+            spent * kinds / tried for spent in (report.seconds, report.states_checked)
+        )
+        estimate = f"All would take about {duration(seconds)}, or {states:,.0f} states."
+    yield f"Only {tried:,} of {kinds:,} kinds of state were tried ({faults}). {estimate}"
 
 
 def _never_reached(report: Report) -> Iterator[str]:
     reached = {(cell.mode, cell.fault) for cell in report.grid if cell.states}
-    for name, mode in report.modes.items():
+    for name, mode in report.modes.items() if report.command == "verify" else ():
         where = f" in mode {name}" if name else ""
         if missed := [fault for fault in report.scope.faults if (name, fault) not in reached]:
             yield f"No state was checked for the fault {', '.join(missed)}{where}. Run for longer."
@@ -72,20 +112,30 @@ def _missing_shards(report: Report) -> list[str]:
 
 
 def settle(report: Report, baseline: Report | None = None) -> None:
-    """Mark the findings that `baseline` has, and set the verdict. A finding beats a doubt."""
+    """The one place that sets a verdict, from the report's evidence. A finding beats a doubt."""
     if report.shard is None:  # which finding repeats another is known only for the whole run
         report.findings = _without_repeats(report.findings)
+    if report.flips:
+        report.findings = [each for each in report.findings if each.repeats >= STEADY_REPEATS]
     if baseline is not None:
-        known = {(finding.same_as or finding.id, finding.kind) for finding in baseline.findings}
-        aliases = {alias for finding in baseline.findings for alias in finding.aliases}
-        for finding in report.findings:
-            cause = finding.same_as or finding.id
-            finding.known = (cause, finding.kind) in known or bool(aliases & {cause, finding.id})
+        mark_known(report, baseline)
     report.findings.sort(key=lambda finding: finding.known)
+    _withhold_claims(report)
     if new_findings(report):
         report.verdict = "fail"
     else:
         report.verdict = "inconclusive" if doubts(report) else "pass"
+
+
+def _withhold_claims(report: Report) -> None:
+    """A cell is sound only if all its kinds were tried, and broken only if a finding stands."""
+    short = {(r.mode, r.fault, r.model) for r in report.coverage if r.kinds_tried < r.kinds}
+    for cell in report.grid if _is_whole(report) else ():
+        is_short = short & {(cell.mode, cell.fault, cell.model), (cell.mode, cell.fault, "")}
+        if cell.outcome in ("pass", "unchecked") and is_short:
+            cell.outcome = "inconclusive"
+        if cell.outcome in ("lost", "corrupt") and report.flips and not report.findings:
+            cell.outcome = "inconclusive"
 
 
 def _without_repeats(findings: list[Finding]) -> list[Finding]:
@@ -95,9 +145,3 @@ def _without_repeats(findings: list[Finding]) -> list[Finding]:
         if finding.same_as:
             kept.aliases = sorted({*kept.aliases, finding.id})
     return [each for each in findings if not each.same_as or first[each.same_as] is each]
-
-
-def exit_code(report: Report) -> int:
-    if report.interrupted:
-        return cli.INTERRUPTED
-    return {"pass": cli.PASS, "fail": cli.FINDING, "inconclusive": cli.INCONCLUSIVE}[report.verdict]

@@ -126,9 +126,6 @@ def warnings(report: Report) -> list[tuple[str, str]]:
     label = "not settled" if new_findings(report) else "no verdict"
     rows += [(label, doubt) for doubt in doubts(report)]
     rows += [("limit hit", cap) for cap in report.caps]
-    if report.flips:
-        times = counted(report.flips, "time")
-        rows.append(("unsteady", f"The check both failed and passed one state, {times}."))
     return [(label, line(text)) for label, text in rows]
 
 

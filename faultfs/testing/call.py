@@ -6,8 +6,8 @@ from pathlib import Path
 from types import ModuleType
 
 from faultfs.engine.case import Case
+from faultfs.engine.run import RunOptions
 from faultfs.errors import UsageError
-from faultfs.explore import DEFAULT_LIMIT
 from faultfs.models import DEFAULT_DEVICE, MODELS, Device
 from faultfs.processes import Work, entry
 from faultfs.program import Options, Program, examine
@@ -31,24 +31,30 @@ class CrashTestFailed(AssertionError):
 
 def crashtest(
     workload: Work,
-    check: Work,
+    check: Work | None = None,
     *,
+    read: Work | None = None,
     setup: Work | None = None,
+    resume: Work | None = None,
     faults: Iterable[str] = CRASH_FAULTS,
     models: Iterable[str] = tuple(MODELS),
     recorder: str | None = None,
     device: Device = DEFAULT_DEVICE,
     depth: int = 1,
-    states: int = DEFAULT_LIMIT,
+    states: int | None = None,
+    focus: Iterable[str] = (),
     seed: int = 0,
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS,
+    seconds: float | None = None,
     workers: int = 1,
     out: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Crash `workload(root, ack)` at every point, and run `check(root, acked)` on what is left.
 
-    What `setup(root)` leaves counts as durable. Each of the three may be a closure, an `async`
-    function or a shell command. They run in child processes, so only the files carry over.
+    In place of a check, `read(root)` can just return what the program holds. What `setup(root)`
+    leaves counts as durable, and `resume(root, ack)` does more work after a crash. Each may be a
+    closure, an `async` function or a shell command. They run in child processes, so only the files
+    carry over.
 
     Code that promises only to survive a kill passes `faults=["kill"]`. The other options are
     those of `faultfs run`. A pass returns its report. Anything else raises `CrashTestFailed`,
@@ -62,7 +68,9 @@ def crashtest(
         )
     caller = find_caller()
     try:
-        program = _program(caller, workload, check, setup)
+        program = _program(
+            caller, workload=workload, check=check, read=read, setup=setup, resume=resume
+        )
         options = Options(
             faults=_names(faults),
             models=_names(models),
@@ -70,13 +78,13 @@ def crashtest(
             device=device,
             depth=depth,
             states=states,
+            focus=(focus,) if isinstance(focus, str) else tuple(focus),
             seed=seed,
             timeout_seconds=timeout_seconds,
-            workers=workers,
         )
         rerun.answer_if_asked(caller, program)
         with entry.guarded():
-            report, cases = examine(program, options)
+            report, cases = examine(program, options, RunOptions(seconds=seconds, workers=workers))
     except UsageError as error:
         raise error.with_traceback(None) from None
     if report.interrupted:
@@ -88,15 +96,21 @@ def crashtest(
     raise failure
 
 
-def _program(caller: Caller, workload: Work, check: Work, setup: Work | None) -> Program:
-    for part, work in (("workload", workload), ("check", check), ("setup", setup or "")):
+def _program(caller: Caller, **given: Work | None) -> Program:
+    parts = {part: work for part, work in given.items() if work is not None}
+    if "workload" not in parts or not parts.keys() & {"check", "read"}:
+        raise UsageError(
+            "crashtest needs a workload, and a check or a read. "
+            "Pass each function without calling it."
+        )
+    for part, work in parts.items():
         if not (callable(work) or isinstance(work, str)):
             raise UsageError(
                 f"The {part} is {work!r}, and must be a function or a shell command. "
                 "Pass the function without calling it."
             )
-    name = caller.node or getattr(workload, "__qualname__", str(workload))
-    return Program(workload=workload, check=check, setup=setup, name=name, target=caller.target())
+    name = caller.node or getattr(parts["workload"], "__qualname__", str(parts["workload"]))
+    return Program.of_parts(parts, name=name, target=caller.target())
 
 
 def _names(given: Iterable[str]) -> tuple[str, ...]:

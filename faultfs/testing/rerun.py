@@ -13,7 +13,10 @@ from pathlib import Path
 import msgspec
 
 from faultfs import documents
+from faultfs.engine import project
 from faultfs.engine.case import Case, Replayed
+from faultfs.engine.replay import Request
+from faultfs.engine.run import RunOptions
 from faultfs.processes.calls import clipped
 from faultfs.processes.scratch import scratch
 from faultfs.program import Program
@@ -32,16 +35,18 @@ class _Request(msgspec.Struct):
     answer: str
     call: int
     debug: bool
+    wants_files: bool
+    seconds: float | None
 
 
-def replay(case: Case, path: Path, debug: bool = False) -> Replayed:
+def replay(case: Case, path: Path, wanted: Request) -> Replayed:
+    debug = wanted.debug
     caller = documents.typed(case.target, Caller, f"The case {path}")
     if not caller.node:
         detail = "The case was made outside a test, so there is none to run. Use --keep to see it."
         return Replayed("inconclusive", detail)
     file = caller.node.partition("::")[0]
-    # Here comes first, so that a copy of a project replays its own code.
-    folder = os.getcwd() if os.path.isfile(file) else caller.folder
+    folder = str(project.folder_of(caller.folder, path)) if os.path.isfile(file) else caller.folder
     if not os.path.isfile(os.path.join(folder, file)):
         return Replayed("inconclusive", f"There is no {file}. Replay from the project's folder.")
     command = [sys.executable, "-m", "pytest", "-q", os.path.join(folder, caller.node)]
@@ -49,7 +54,14 @@ def replay(case: Case, path: Path, debug: bool = False) -> Replayed:
         command += ["--capture=no", *["--numprocesses=0"] * bool(find_spec("xdist"))]
     with scratch() as home:
         answer = home / "answer.json"
-        request = _Request(os.path.abspath(path), str(answer), caller.call, debug)
+        request = _Request(
+            os.path.abspath(path),
+            str(answer),
+            caller.call,
+            debug,
+            wanted.wants_files,
+            wanted.run.seconds,
+        )
         environment = os.environ | {_VARIABLE: msgspec.json.encode(request).decode()}
         ran = subprocess.run(
             command, cwd=folder, env=environment, capture_output=not debug, check=False
@@ -69,7 +81,8 @@ def answer_if_asked(caller: Caller, program: Program) -> None:
     if request.call != caller.call:
         return
     answer = Path(request.answer)
-    replayed = replay_program(program, Case.load(Path(request.case)), request.debug)
+    wanted = Request(RunOptions(seconds=request.seconds), request.debug, request.wants_files)
+    replayed = replay_program(program, Case.load(Path(request.case)), Path(request.case), wanted)
     final = not caller.generated or replayed.status == "still failing"
     if final:
         answer.write_bytes(msgspec.json.encode(replayed))

@@ -1,12 +1,40 @@
-"""A folder of saved cases, as one test for each."""
+"""Saved cases: finds and replays them, and makes a test of each."""
 
 import os
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
-from faultfs.engine.case import Case
-from faultfs.errors import UsageError
-from faultfs.report.terminal import finding_text
+from faultfs.engine.case import Case, Replayed
+from faultfs.engine.replay import Request
+from faultfs.errors import InconclusiveError, UsageError
+from faultfs.report.folder import CASES, PREVIOUS, REPORT
+
+
+def case_paths(given: Path) -> list[Path]:
+    if not given.is_dir():
+        return [given]
+    folder = given / CASES if (given / REPORT).exists() else given
+    if paths := sorted(
+        path for path in folder.rglob("*.json") if path.name not in (REPORT, PREVIOUS)
+    ):
+        return paths
+    raise UsageError(f"There is no case in {given}.")
+
+
+def replay_case(case: Case, path: Path, request: Request) -> Replayed:
+    """Replay a case of any subject. Only the part of faultfs that it needs is loaded."""
+    if "kernel" in case.settings:
+        home = "faultfs.kernel"
+    elif "pytest" in case.target:
+        home = "faultfs.testing.rerun"
+    else:
+        home = f"faultfs.{case.kind}.replay"
+    try:
+        replayed: Replayed = import_module(home).replay(case, path, request)
+    except InconclusiveError as error:
+        return Replayed("inconclusive", str(error))
+    return replayed
 
 
 def regression_tests(folder: str | os.PathLike[str]) -> Callable[[Path], None]:
@@ -18,7 +46,7 @@ def regression_tests(folder: str | os.PathLike[str]) -> Callable[[Path], None]:
     """
     import pytest
 
-    from faultfs.cli.replay import case_paths, replay_case
+    from faultfs.report.terminal import finding_text
 
     top = Path(folder).resolve()
     if not top.is_dir():
@@ -29,7 +57,7 @@ def regression_tests(folder: str | os.PathLike[str]) -> Callable[[Path], None]:
     @pytest.mark.parametrize("case", paths, ids=ids)
     def test_saved_case(case: Path) -> None:
         try:
-            replayed = replay_case(Case.load(case), case, False)
+            replayed = replay_case(Case.load(case), case, Request())
         except UsageError as error:
             pytest.fail(str(error), pytrace=False)
         if replayed.status != "fixed":

@@ -32,7 +32,7 @@ def test_the_seed_is_fixed_unless_a_fresh_one_is_asked_for():
 
 
 def test_shards_share_out_the_work_with_no_overlap():
-    shards = [parse(f"--shard {index}/3").shard for index in (1, 2, 3)]
+    shards = [parse(f"--shard {index}/3").run.shard for index in (1, 2, 3)]
     assert shards[0] == Shard(1, 3)
     assert all(sum(shard.takes(n) for shard in shards) == 1 for n in range(-5, 20))
 

@@ -101,7 +101,8 @@ def test_wrong_call_exits_2(arguments):
     [
         (SAVE + "def check(root, acked): assert root.resolve().exists()", 4),
         (READ + "def workload(root, ack): ack(1)", 4),
-        (SAVE + READ, 0),
+        (SAVE + READ, 4),
+        (SAVE + "import faultfs.checks as c\n@c.repairs_everything\n" + READ, 0),
     ],
 )
 def test_run_that_could_not_fail_is_inconclusive(source, status):
@@ -110,7 +111,8 @@ def test_run_that_could_not_fail_is_inconclusive(source, status):
 
 @pytest.mark.parametrize(("check", "status"), [("cat", 4), ("true", 4), ("test ! -d f", 0)])
 def test_command_that_reads_nothing_is_inconclusive(check, status):
-    assert main(["run", "--workload=echo x > f", "--check", check, "--fault=kill"]) == status
+    arguments = ["--workload=echo x > f", "--check", check, "--check-repairs", "--fault=kill"]
+    assert main(["run", *arguments]) == status
 
 
 def test_absolute_path_cannot_lead_the_check_to_uncrashed_data(capsys):

@@ -43,9 +43,9 @@ def test_counts_add_up_and_the_worst_outcome_stays(shard):
     assert [cell.outcome for cell in report.grid if cell.outcome != "pass"] == ["lost", "allowed"]
 
 
-def test_shards_of_a_program_count_its_one_recording_once(shard):
+def test_shards_of_a_program_count_the_cuts_of_its_trace_once(shard):
     status, report = merged(shard(1, 2, make=run_report), shard(2, 2, make=run_report))
-    assert (status, report.scope.histories, report.scope.exhaustive) == (0, 1, True)
+    assert (status, report.scope.cut_points, report.scope.exhaustive) == (0, 5, True)
 
 
 def test_one_cause_is_one_finding_with_the_case_found_first(shard, tmp_path):

@@ -15,7 +15,7 @@ import pytest
 from msgspec.structs import replace
 
 from faultfs import cli
-from faultfs.engine.case import Case
+from faultfs.engine.case import Case, unpack
 from faultfs.explore import Crash, PowerLoss
 from faultfs.explore.state import LOST
 from faultfs.kernel.confirmation import Effort, seek
@@ -42,8 +42,8 @@ MAPPED = PROJECT / "docs/examples/kernel/mapped_pages.py"
 
 
 def run(out, *args, fs="ext4", states=40):
-    kernel = ["--kernel", fs] if fs else ["--fault", "power", "--workers", "1"]
-    argv = ["run", *map(str, args), *kernel, "--states", str(states), "--out", str(out)]
+    kernel = ["--kernel", fs, f"--states={states}"] if fs else ["--fault=power", "--workers=1"]
+    argv = ["run", *map(str, args), *kernel, "--out", str(out)]
     return cli.main(argv), load_report(out)
 
 
@@ -124,7 +124,7 @@ def test_stores_through_a_map_get_a_verdict_and_a_case_that_replays(tmp_path):
     status, report = run(tmp_path / "real", scenario)
     assert (status, [finding.kind for finding in report.findings]) == (cli.FINDING, ["corrupt"])
     case = tmp_path / "real" / report.findings[0].case
-    assert set(Case.load(case).image().files()["pages"]) == {1, 2}
+    assert set(unpack(Case.load(case).files).files()["pages"]) == {1, 2}
     assert cli.main(["replay", str(case)]) == cli.FINDING
     # One sector is never torn.
     scenario.write_text(MAPPED.read_text().replace("4096", "512").replace("= 2\n", "= 1\n"))

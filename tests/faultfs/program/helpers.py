@@ -1,13 +1,17 @@
 """Small programs, and short ways to examine them."""
 
 import os
+from dataclasses import fields
 
+from faultfs.engine.run import RunOptions
 from faultfs.program import Options, Program, examine
 
 
-def run(workload, check, setup=None, **options):
-    program = Program(workload=workload, check=check, setup=setup, name="test")
-    return examine(program, Options(**options))[0]
+def run(workload, check, setup=None, reads=False, resume=None, **options):
+    parts = {"workload": workload, "check": check, "setup": setup, "resume": resume}
+    where = {f.name: options.pop(f.name) for f in fields(RunOptions) if f.name in options}
+    program = Program(**parts, reads=reads, name="test")
+    return examine(program, Options(**options), RunOptions(**where))[0]
 
 
 def grid(report):

@@ -10,7 +10,7 @@ import pytest
 from faultfs import checks
 from faultfs.errors import UsageError
 from faultfs.processes import memory
-from faultfs.program import Checker
+from faultfs.program.checker import Checker
 from faultfs.trace.operations import Write
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import ROOT

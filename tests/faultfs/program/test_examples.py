@@ -9,8 +9,8 @@ import pytest
 
 from faultfs.explore import Crash, Kill
 from faultfs.program import Options, Program, examine, uncrashed
-from faultfs.program.examination import open_lab
-from faultfs.program.judge import Judge
+from faultfs.program.judge import CheckJudge
+from faultfs.program.workspace import open_workspace
 from faultfs.report.folder import load_report
 from faultfs.trace.operations import Ack
 from tests.faultfs.program.helpers import grid
@@ -44,7 +44,7 @@ def test_tutorial_shows_the_real_code_and_the_real_finding():
 @pytest.mark.parametrize(("synchronous", "outcome"), [("FULL", "pass"), ("NORMAL", "lost")])
 def test_sqlite(monkeypatch, synchronous, outcome):
     monkeypatch.setenv("SYNCHRONOUS", synchronous)
-    report = scenario("sqlite_orders.py", models=("posix",), states=200)
+    report = scenario("sqlite_orders.py", models=("posix",), states=600)
     assert grid(report) == {"kill": "pass", "power:posix": outcome}
 
 
@@ -69,7 +69,8 @@ def test_redis(appendfsync, outcome):
 def test_postgres(synchronous_commit, outcome):
     """Each check starts a server, so this tries only the kill right after the last commit."""
     program = commands("postgres.sh", synchronous_commit)
-    with open_lab(program, Options(timeout_seconds=200)) as lab:
-        trace = uncrashed.record(lab).trace
+    with open_workspace(program, Options(timeout_seconds=200)) as workspace:
+        trace = uncrashed.record(workspace).trace
         cut = max(cut for cut, op in enumerate(trace.ops, 1) if isinstance(op, Ack))
-        assert Judge(lab, trace).result(Kill(trace), Crash("kill", cut)) == outcome
+        failure = CheckJudge(workspace, trace).result(Kill(trace), Crash("kill", cut))
+    assert (failure.kind if failure else "pass") == outcome

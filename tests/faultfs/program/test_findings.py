@@ -7,9 +7,9 @@ import time
 import pytest
 
 from faultfs import checks
+from faultfs.engine.advice import ATOMIC
+from faultfs.engine.changes import patterns
 from faultfs.models import Device
-from faultfs.program.advice import ATOMIC
-from faultfs.program.causes import pattern
 from faultfs.report.schema import Shard
 from tests.faultfs.program.helpers import (
     grid,
@@ -43,7 +43,9 @@ def test_overwrite_is_one_corrupt_cause_under_the_mildest_fault_and_one_loss():
 def test_advice_names_each_missing_sync():
     corrupt, lost = run(replace_carelessly, old_or_new, old_file).findings
     assert corrupt.advice[0].startswith("Sync `draft` before the rename at `helpers.py:")
-    assert lost.advice[0].startswith("Sync the root directory before the acknowledgement at")
+    assert lost.advice[0].startswith(
+        "Sync the root directory `.` before the acknowledgement `saved` at"
+    )
     assert (corrupt.steps, lost.steps) == (1, 1)
 
 
@@ -104,11 +106,23 @@ def test_identity_survives_moved_lines_and_random_names():
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
-    [("tmpab_cdefg", "tmpx1y2z3q_"), ("log.1", "log.20"), ("c/ab/9f3c.val", "c/07/e1d2.val")],
+    "names",
+    [
+        ["tmpab_cdefg", "tmpx1y2z3q_"],
+        ["log.1", "log.2", "log.3", "log.20"],
+        ["c/ab/9f3c12.val", "c/07/e1d2aa.val"],
+        ["000003.sst", "000010.sst"],
+        ["sedX8aQz1", "sedk9PmTt"],
+    ],
 )
-def test_generated_names_share_a_pattern(one, other):
-    assert pattern(one) == pattern(other) != pattern("bank.db") == "bank.db"
+def test_generated_names_share_a_pattern(names):
+    assert len(set(patterns(names).values())) == 1
+
+
+def test_names_that_a_person_chose_stay_apart():
+    names = ["userAccounts.json", "cache2.json", "cache3.json", "template.html", "PG_VERSION"]
+    shards = [f"shard{number}.db" for number in range(8)]
+    assert list(patterns(names + shards, given=shards).values()) == names + shards
 
 
 def test_workers_and_shards_check_the_same_states():
@@ -140,7 +154,9 @@ def test_fault_with_no_call_to_hit_is_no_pass():
 
 def test_run_that_ends_before_a_fault_is_inconclusive():
     report = run(replace_safely, old_or_new, old_file, faults=("kill", "eio"), seconds=1e-9)
-    assert grid(report) == {"kill": "inconclusive", "eio": "inconclusive"}
+    assert report.verdict == "inconclusive"
+    assert grid(report).keys() == {"kill", "eio"}
+    assert "pass" not in grid(report).values()
 
 
 @pytest.mark.parametrize(("reads_map", "verdict"), [(False, "pass"), (True, "inconclusive")])

@@ -13,7 +13,7 @@ import pytest
 
 from faultfs.errors import InconclusiveError
 from faultfs.processes.scratch import temporary_of
-from faultfs.program import Checker
+from faultfs.program.checker import Checker
 from faultfs.snapshot import read_tree, write_tree
 from faultfs.trace.operations import Link, Truncate, Write
 from faultfs.trace.recording import Recording

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import swiftstore
+from swiftstore import open as open_store
 from tests.faultfs.program.helpers import grid, run
 
 SMALL = {"initial_page_size": 16, "checkpoint_size": 1 << 16}
@@ -26,15 +26,15 @@ def test_store_keeps_what_its_mode_promises(settings, power):
                 store.queue(name).put(b"%d" % number)
                 ack([name, number])
 
-        store = swiftstore.open(root / "store", **SMALL, **settings)
+        store = open_store(root / "store", **SMALL, **settings)
         with store, ThreadPoolExecutor(3) as pool:
             list(pool.map(produce, "abc"))
 
     def check(root, acked):
-        with swiftstore.open(root / "store", **SMALL) as store:
+        with open_store(root / "store", **SMALL) as store:
             found = {q: [int(m.body) for m in store.queue(q).get_many(9)] for q in "abc"}
         assert all(numbers == [0, 1][: len(numbers)] for numbers in found.values())
         assert all(number in found[name] for name, number in acked)
 
-    report = run(workload, check, models=("posix",), states=60)
+    report = run(workload, check, models=("posix",), states=400)
     assert grid(report) == {"kill": "pass", "power:posix": power}

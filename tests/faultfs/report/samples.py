@@ -17,7 +17,7 @@ from faultfs.report.schema import (
 )
 
 GUARANTEES = ["opens", "atomic", "prefix", "durable", "stable", "sound-files", "honest"]
-FAULTS = ["kill", "power", "short", "enospc", "eio", "fsync", "recovery", "damage"]
+FAULTS = ["kill", "power", "recovery", "short", "enospc", "eio", "fsync", "damage"]
 MODELS = ["ext4", "xfs", "btrfs", "ext4-writeback", "posix"]
 MARKUP = (
     "</script><img src=x onerror=alert(1)>]]>&amp; [a](b) **c** | ``` {{7*7}} [red]x "

@@ -1,0 +1,75 @@
+"""The environment variables that a subject depends on, kept in a case without their values.
+
+A subject depends on a variable if its code, its commands or a program that they name mentions it.
+"""
+
+import mmap
+import os
+import re
+import shlex
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+
+_AMBIENT = re.compile(
+    r"_|PATH|HOME|(OLD)?PWD|TMP(DIR)?|TE?MP|TERM|LANG|USER|LOGNAME|SHELL|SHLVL|HOSTNAME|COLUMNS"
+    r"|LINES|CI|VIRTUAL_ENV|PYTHONPATH|(LC|XDG|SSH|FAULTFS|PYTEST|GITHUB|RUNNER)_.*"
+)
+"""These differ between any two shells or CI jobs, and say where code runs, not what it does."""
+_DIGEST_BYTES = 2
+"""Enough to notice a change, and too few to tell a guessed secret from other guesses."""
+
+
+def digests(texts: Iterable[str], files: Iterable[Path]) -> dict[str, str]:
+    """By name, for each variable that is set now, and that a text or a file mentions."""
+    names = [name for name in os.environ if name and not _AMBIENT.fullmatch(name)]
+    words = {word for text in texts for word in re.findall(r"\w+", text)}
+    for path in set(files):
+        words.update(_mentioned(path, names))
+    return {name: _digest(name) for name in sorted(words.intersection(names))}
+
+
+def differences(saved: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """The variables of either `digests` that were changed, set or unset in between."""
+    current = {name: _digest(name) for name in {*saved, *now} if name in os.environ}
+    return sorted(name for name in {*saved, *now} if saved.get(name) != current.get(name))
+
+
+def _digest(name: str) -> str:
+    return blake2b(os.fsencode(f"{name}={os.environ[name]}"), digest_size=_DIGEST_BYTES).hexdigest()
+
+
+def _mentioned(path: Path, names: list[str]) -> list[str]:
+    with (
+        suppress(OSError, ValueError),  # it cannot be read, or is empty
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        present = [name for name in names if data.find(os.fsencode(name)) >= 0]
+        whole_word = rb"(?<!\w)%s(?!\w)"
+        return [n for n in present if re.search(whole_word % re.escape(os.fsencode(n)), data)]
+    return []
+
+
+def own_modules() -> Iterator[Path]:
+    """The files of the loaded modules that are neither installed libraries nor the harness."""
+    installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    theirs = tuple(f"{folder}{os.sep}" for folder in (*installed, Path(__file__).parents[1]))
+    for module in list(sys.modules.values()):
+        path = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+        if isinstance(path, str) and not path.startswith(theirs) and "-packages/" not in path:
+            yield Path(path)
+
+
+def files_named(command: str) -> Iterator[Path]:
+    """The scripts and programs that a shell command names."""
+    command = re.sub(r"\$\{?FAULTFS_PROJECT\}?", lambda _: os.getcwd(), command)
+    with suppress(ValueError):  # an open quote, of which the shell will complain
+        for word in shlex.shlex(command, posix=True, punctuation_chars=True):
+            found = word if os.sep in word else shutil.which(word)
+            if found and os.path.isfile(found):
+                yield Path(found)
