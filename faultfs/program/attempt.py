@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from faultfs.protocol import Mismatch, Refused
 from faultfs.errors import UsageError
 from faultfs.processes import function, memory, unfinished
 from faultfs.processes.calls import completed, refuse_generator
 from faultfs.program.probe import Observer, Seen
 from faultfs.program.shown import text_of
+from faultfs.protocol import Mismatch, Refused
 from faultfs.text import shortened
 
 _SHOWN_CHARS = 60

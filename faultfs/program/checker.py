@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -217,7 +217,9 @@ class Checker:
             )
         if ended.failure:
             refused = ended.failure.partition("\n")[0] == exit_text(REFUSED_STATUS)
-            return Checked(True, self._portable(ended.failure), hung=ended.timed_out, refused=refused)
+            return Checked(
+                True, self._portable(ended.failure), hung=ended.timed_out, refused=refused
+            )
         if answer.error is not None:
             texts = f"{answer.error}\n{ended.output}".strip(), answer.expected, answer.recovered
             error, expected, recovered = map(self._portable, texts)

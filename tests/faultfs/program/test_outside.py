@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from faultfs.program import Checker
+from faultfs.program.checker import Checker
 from faultfs.program.path_tracer import PathTracer
 from faultfs.trace.operations import Write
 from faultfs.trace.recording import Recording
