@@ -114,6 +114,11 @@ class ProgramSubject(Subject):
         self._cut_count = len(trace.ops) + 1
         tally.recordings += 1
         tally.notes += recorded.notes
+        tally.notes += (
+            f"`{command}` was still running when the workload returned, and was ended. What it "
+            "would have done later was not tested."
+            for command in recorded.left_running
+        )
         probed = uncrashed.require_sound(workspace, trace)
         self.judge = judge_of(workspace, trace, self._results)
         if isinstance(self.judge, ReadJudge):

@@ -139,7 +139,7 @@ class _Rerun:
         strands = any(isinstance(op, Sync) and op.failed for op in trace.ops)
         faults = {*self._options.crash_faults, *["power"] * strands}
         ending, end = Kill(trace), len(trace.ops)
-        # A power loss can leave all that the ending does, so after a failed sync it stands for both.
+        # After a failed sync, the power losses include the ending itself.
         lanes = [] if strands else [Lane(place, ending, Listed(ending, [Crash("kill", end)], end))]
         lanes += self._lanes(trace, sorted(faults), self._options.models, recorded.injected_at)
 
