@@ -29,3 +29,15 @@ jobs:
       - run: pip install --constraint constraints.txt ".[kernel]"
       - name: Hold the models to this kernel
         run: sudo "$(command -v python)" -m ci.profile nightly --only kernel --seed "$GITHUB_RUN_ID"
+
+  hypothesis:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: make .venv/.dev
+      - name: Try the newest Hypothesis
+        run: .venv/bin/python -m ci.profile nightly --only hypothesis

@@ -36,8 +36,7 @@ def _states(examples: int) -> list[_State]:
             return super().open()
 
     job = job_of(Collector, Options())
-    with job.runner(0) as runner:
-        blank = runner.instance()
+    blank = job.run(0, lambda runner: runner.instance())
     for number in range(examples):
         run_example(job, number)
     return list(found.values())

@@ -7,6 +7,9 @@ from faultfs.cli import options
 from faultfs.machine.terms import ALL_FAULTS
 from faultfs.processes.capacity import cores
 
+_NO_SEED = -1
+"""Without --seed, the machine's `@seed` counts."""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -25,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     summary = "run exactly N examples, which give the same result for the same seed"
     add("--examples", type=options.whole_number, metavar="N", help=summary)
     options.add_shared(parser, ALL_FAULTS, "how long to explore (default: 20)")
+    parser.set_defaults(seed=_NO_SEED)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -40,7 +44,7 @@ def main(args: argparse.Namespace) -> int:
         modes=args.mode,
         faults=shared.faults,
         models=shared.models,
-        seed=shared.seed,
+        seed=None if shared.seed == _NO_SEED else shared.seed,
         seconds=shared.run.seconds,
         examples=args.examples,
         plant=args.plant,

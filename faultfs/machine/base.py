@@ -6,9 +6,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, NoReturn, TypeVar
 
-from hypothesis.stateful import RuleBasedStateMachine
-
-from faultfs.errors import UsageError
+from faultfs.machine.hypothesis_api import StateMachine
 from faultfs.machine.journal import Journal
 from faultfs.machine.terms import (
     ALL_DEVICES,
@@ -41,7 +39,7 @@ class _Versions(NamedTuple):
     """The first of `possible` was never acknowledged, but a recovery has shown it."""
 
 
-class BaseMachine(RuleBasedStateMachine, Generic[Store, Observation]):
+class BaseMachine(StateMachine, Generic[Store, Observation]):
     """All of `CrashMachine` but the way to run it as a test, which needs the whole harness."""
 
     guarantees: ClassVar[Mapping[str, str]] = {
@@ -189,11 +187,6 @@ class BaseMachine(RuleBasedStateMachine, Generic[Store, Observation]):
         return self._journal.failing()
 
     # What the harness calls
-
-    def check_invariants(self, *args: Any, **keywords: Any) -> NoReturn:
-        """Only Hypothesis's own runner calls this, and it would never crash the store."""
-        name = type(self).__name__
-        raise UsageError(f"Run {name} with faultfs.assert_survives({name}), or {name}.TestCase.")
 
     def _note_empty_model(self) -> None:
         if self._journal.known.noted is None:

@@ -3,6 +3,7 @@
 An example depends only on the seed and its number, so any worker or shard gives the same result.
 """
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,15 +13,18 @@ from typing import cast
 
 from faultfs.machine.generate import HistoryGenerator
 from faultfs.machine.history import History
+from faultfs.machine.hypothesis_api import Statistics, current_draws, maximize
 from faultfs.machine.job import FIRST_LONG_EXAMPLE, Job
 from faultfs.machine.journal import PowerCycle
 from faultfs.machine.outcomes import Symptom, Witness, outcome_of, symptom_of
 from faultfs.machine.runner import Runner
-from faultfs.machine.search import Search, reproduce
+from faultfs.machine.search import Search, reproduce, run_steps
 from faultfs.machine.steps import OPEN, Step, Steps, fault_of
 from faultfs.machine.sweep import Judged, SweepSpec, sweep
 from faultfs.machine.terms import Loss, Violation
+from faultfs.machine.values import call_text
 from faultfs.recorders.simdisk.faults import CALLS, FaultKind
+from faultfs.text import printable
 
 _VARIATIONS = (
     *("sweep", "fsync", "again", "eio", "recovery", "damage"),
@@ -30,6 +34,7 @@ _VARIATIONS = (
 _LENGTHS = (0.15, 0.3, 0.5, 0.5, 0.75, 1)
 """As parts of the machine's `max_steps`."""
 _BRANCHES, _ERROR_BRANCHES, _FORGOTTEN_SYNCS = 3, 4, 2
+_CLIMB_TURNS, _CLIMB_CASES_PER_TURN, _MAX_CLIMB_CASES = 8, 25, 800
 _POWER_STATES, _BRANCH_POWER_STATES, _DAMAGE_STATES = 40, 10, 60
 
 
@@ -60,21 +65,30 @@ class Result:
     allowed: set[tuple[str, str]] = field(default_factory=set)
     """The faults and guarantees under which the mode allowed a loss."""
     loss: Witness | None = None
+    statistics: Statistics = field(default_factory=Statistics)
 
 
 def run_example(job: Job, number: int, stop_at_call: int | None = None) -> Result:
-    with job.runner(number, stop_at_call) as runner:
-        return _Example(job, runner, number).run()
+    return job.run(number, lambda runner: _Example(job, runner, number).run(), stop_at_call)
 
 
 def first_failure(job: Job, number: int) -> Witness | None:
     """Run an example only up to its first failure, and return that if its steps repeat it."""
-    with job.runner(number) as runner:
+
+    def work(runner: Runner) -> Witness | None:
         try:
             _ExampleUntilFailure(job, runner, number).run()
         except _Failed as failed:
             return reproduce(runner, failed.args[0])
-    return None
+        return None
+
+    return job.run(number, work)
+
+
+def variations(job: Job) -> list[str]:
+    """What the successive examples of each mode do."""
+    crashes = not {"kill", "power"}.isdisjoint(job.faults)
+    return [v for v in _VARIATIONS if v in job.faults or (crashes and v in ("sweep", "again"))]
 
 
 class _Example:
@@ -89,11 +103,17 @@ class _Example:
         self._states: set[tuple[str, int]] = set()
 
     def run(self) -> Result:
-        if self._job.configuration and self._number >= FIRST_LONG_EXAMPLE:
+        started = time.monotonic()
+        if self._number < 0:
+            self._count_history(run_steps(self._runner, self._job.earlier[self._number][1]))
+        elif self._job.configuration and self._number >= FIRST_LONG_EXAMPLE:
             self._long(self._job.configuration.steps, self._job.configuration.states)
         else:
             self._short(self._variation())
-        result = self._result
+            self._climb()
+        result, draws = self._result, current_draws()
+        example = bool(self._first_failures), time.monotonic() - started, draws.events
+        result.statistics.add(Statistics([example], draws.scores))
         result.digests = self._runner.digests.copy()  # the replays below are not new states
         result.states_by_fault.update(fault for fault, _ in self._states)
         for (symptom, fault), steps in self._first_failures.items():
@@ -114,17 +134,14 @@ class _Example:
 
     def _variation(self) -> str:
         job = self._job
-        crashes = not {"kill", "power"}.isdisjoint(job.faults)
-        variations = [
-            t for t in _VARIATIONS if t in job.faults or (crashes and t in ("sweep", "again"))
-        ]
+        names = variations(job)
         turn, mode = divmod(self._number, len(job.modes))
         # The modes start at different variations, so that the first few examples try them all.
-        return variations[(turn + mode * len(variations) // len(job.modes)) % len(variations)]
+        return names[(turn + mode * len(names) // len(job.modes)) % len(names)]
 
     def _short(self, variation: str) -> None:
         random, generator = self._random, self._generator
-        rules = max(1, round(self._job.machine.max_steps * random.choice(_LENGTHS)))
+        rules = max(1, round(self._job.max_steps * random.choice(_LENGTHS)))
         # A final recovery checks the whole history at once, and gives errors a recovery to hit.
         recover = variation not in ("sweep", "damage")
         base = self._base(rules, crash_rate=random.choice((0, 0, 0.1)), recover=recover)
@@ -143,10 +160,35 @@ class _Example:
         else:
             self._errors(base, cast("FaultKind", variation))
 
+    def _climb(self) -> None:
+        """If the machine calls `target`, have Hypothesis raise its scores, and sweep the best."""
+        job, turn = self._job, self._number // len(self._job.modes) + 1
+        # Every 8th turn gets 200 histories, every 16th 400 and every 32nd 800.
+        cases = min(_CLIMB_CASES_PER_TURN * (turn & -turn), _MAX_CLIMB_CASES)
+        if turn % _CLIMB_TURNS or "target" not in job.settings.phases or not current_draws().scores:
+            return
+        best: dict[str, tuple[float, History]] = {}
+
+        def generate() -> None:
+            # The same draws must lead to the same history, so nothing else may differ.
+            generator = HistoryGenerator(job, list(self._runner.rules.rules), Random(self._number))
+            with History(self._runner) as history:
+                generator.begin(history)
+                generator.extend(history, job.max_steps)
+            self._count_history(history)
+            for label, score in current_draws().scores.items():
+                if not history.failure and (label not in best or score > best[label][0]):
+                    best[label] = score, history
+
+        maximize((job.seed, self._number), cases, generate)
+        for label, (score, history) in best.items():
+            self._result.statistics.add(Statistics([], {label: score}))
+            self._sweep_crashes(history, 0, _POWER_STATES, power_skips_creation=True)
+
     def _errors(self, base: History, kind: FaultKind) -> None:
         generator = self._generator
         if all(call not in CALLS[kind] for done in base.done for call in done.calls):
-            base = self._base(2 * self._job.machine.max_steps, crash_rate=0, recover=True)
+            base = self._base(2 * self._job.max_steps, crash_rate=0, recover=True)
         prefixes = [generator.with_fault(base, kind) for _ in range(_ERROR_BRANCHES)]
         if kind != "capacity":
             prefixes.append(generator.with_swallowed_fault(base, kind))
@@ -181,6 +223,9 @@ class _Example:
             if recover:
                 self._generator.crash_and_recover(history)
             history.refuse_stateful_check()
+        if self._job.settings.verbose:
+            calls = (call_text(step.rule, step.args) for step in history.steps if step.is_rule)
+            print(printable("\n  ".join([f"Example {self._number}:", *calls])), flush=True)
         self._count_history(history)
         return history
 

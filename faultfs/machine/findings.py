@@ -11,6 +11,7 @@ from faultfs.engine.words import describe
 from faultfs.explore import Crash
 from faultfs.machine import values
 from faultfs.machine.history import Done, History
+from faultfs.machine.hypothesis_api import current_draws, with_notes
 from faultfs.machine.isolation import dies
 from faultfs.machine.job import Job
 from faultfs.machine.journal import PowerCycle
@@ -39,20 +40,26 @@ def cause_of(job: Job, witness: Witness, mode: str) -> str:
 
 def build_case(job: Job, example: int, witness: Witness, shrinking: bool = True) -> Case | None:
     """Return None if the witness does not fail again."""
+    return job.run(example, partial(_build_case, job, example, witness, shrinking))
+
+
+def _build_case(
+    job: Job, example: int, witness: Witness, shrinking: bool, runner: Runner
+) -> Case | None:
     cause, fatal = cause_of(job, witness, job.mode_of(example)), witness.outcome.fatal
-    with job.runner(example) as runner:
-        if fatal:
-            if not (confirmed := _confirm_fatal(job, runner, witness, shrinking)):
-                return None
-            witness = confirmed
-        elif shrinking:
-            witness = _shrink(job, runner, witness)
-        if case := case_of(job, runner, witness, cause):
-            case.finding.example = example
-            if (shrunk := cause_of(job, witness, runner.mode)) != cause:
-                case.finding.same_as = shrunk
-            if shrinking and not fatal:
-                case.finding.models = _models(job, runner, witness) or case.finding.models
+    shrinking &= "shrink" in job.settings.phases
+    if fatal:
+        if not (confirmed := _confirm_fatal(job, runner, witness, shrinking)):
+            return None
+        witness = confirmed
+    elif shrinking:
+        witness = _shrink(job, runner, witness)
+    if case := case_of(job, runner, witness, cause):
+        case.finding.example = example
+        if (shrunk := cause_of(job, witness, runner.mode)) != cause:
+            case.finding.same_as = shrunk
+        if shrinking and not fatal:
+            case.finding.models = _models(job, runner, witness) or case.finding.models
     return case
 
 
@@ -99,8 +106,7 @@ def _in_model(step: Step, model: str) -> Step:
 def case_of(job: Job, runner: Runner, witness: Witness, cause: str) -> Case | None:
     """Run the steps once more, with source lines. A step that is fatal is left out of that run."""
     outcome, steps, allowed = witness.outcome, witness.steps, witness.outcome.kind == "allowed"
-    with History(runner, sites=True) as history:
-        history.run(steps[:-1] if outcome.fatal else steps)
+    history = with_notes(partial(_run_with_notes, runner, steps[:-1] if outcome.fatal else steps))
     if not outcome.fatal:
         if not (again := witness_of(history, allowed)):
             return None
@@ -137,11 +143,25 @@ def case_of(job: Job, runner: Runner, witness: Witness, cause: str) -> Case | No
     )
 
 
+def _run_with_notes(runner: Runner, steps: Steps) -> History:
+    def attach_notes() -> None:
+        if history.done:
+            history.done[-1].notes += current_draws().take_notes()
+
+    with History(runner, sites=True) as history:
+        for step in steps:
+            history.perform(step)
+            attach_notes()
+    attach_notes()
+    return history
+
+
 def _lines(steps: Steps, history: History, setup: int) -> Iterator[tuple[int, schema.Step]]:
     """Each step worth showing, by its index."""
     for index, step in enumerate(steps):
         done = history.done[index] if index < len(history.done) else Done()
         notes = ["settings"] if index < setup else list(_notes(step, done))
+        notes += done.notes
         if index == len(steps) - 1 and not final_cut(steps):
             notes.append("fails here")
         if step.rule == OPEN:
@@ -156,10 +176,8 @@ def _lines(steps: Steps, history: History, setup: int) -> Iterator[tuple[int, sc
 
 
 def _call(step: Step, runner: Runner) -> str:
-    rule = runner.rules.rules.get(step.rule) or runner.rules.initializers[step.rule]
-    names = "".join(f"{target}_{step.number} = " for target in rule.targets)
-    args = ", ".join(f"{name}={values.shown(value)}" for name, value in step.args.items())
-    return f"{names}{step.rule}({args})"
+    names = "".join(f"{target}_{step.number} = " for target in runner.rule(step.rule).targets)
+    return names + values.call_text(step.rule, step.args)
 
 
 def _notes(step: Step, done: Done) -> Iterator[str]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from faultfs.machine.arguments import rules_of
 from faultfs.machine.base import BaseMachine
+from faultfs.machine.hypothesis_api import rules_of
 from faultfs.machine.job import Job
 from faultfs.machine.tally import Tally
 from faultfs.machine.terms import ALL_DEVICES, ALL_FAULTS

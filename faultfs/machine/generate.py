@@ -1,4 +1,4 @@
-"""Writes histories at random: picks rules, and the places for crashes and errors."""
+"""Makes histories. Hypothesis draws rules and arguments; crashes and errors are placed here."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from faultfs.explore import Crash
 from faultfs.faults import CallKind
 from faultfs.machine.arguments import can_run
 from faultfs.machine.history import History
+from faultfs.machine.hypothesis_api import current_draws
 from faultfs.machine.job import Job
 from faultfs.machine.steps import EVICT, IDLE, OPEN, Cut, Step, Steps, with_changes
 from faultfs.machine.sweep import SweepSpec
@@ -172,7 +173,7 @@ class HistoryGenerator:
         self._turns += 1
         self._turns_open.update(names)
         odds = [weights[n] * min(self._turns / self._turns_open[n], _MAX_FAVOUR) for n in names]
-        return self._random.choices(names, odds)[0] if names else None
+        return names[current_draws().pick(odds)] if names else None
 
     def _maybe_cut(self, rate: float) -> Cut | None:
         return self._cut() if self._random.random() < rate else None

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Self
 
-from hypothesis.errors import UnsatisfiedAssumption
 from msgspec.structs import replace
 
 from faultfs.errors import FaultfsError
@@ -16,8 +15,9 @@ from faultfs.explore import Crash, Kill, evict, space_of
 from faultfs.faults import Call, CallKind
 from faultfs.faults.damage import damaged
 from faultfs.machine import cuts
-from faultfs.machine.arguments import Arguments, Unfit, add_to_bundles, can_run
+from faultfs.machine.arguments import Arguments, can_run
 from faultfs.machine.base import Restart
+from faultfs.machine.hypothesis_api import REJECTIONS, Draws, Unfit, add_to_bundles, current_draws
 from faultfs.machine.mistakes import asserted, blamed, called, users_error
 from faultfs.machine.runner import Raised, Runner
 from faultfs.machine.steps import EVICT, IDLE, OPEN, Cut, Step, Steps
@@ -39,6 +39,8 @@ class Done:
     """The rule began, but an `assume` or a draw turned it down."""
     restart: str = ""
     """Why the process ended, if no crash ended it."""
+    notes: list[str] = field(default_factory=list)
+    """What Hypothesis's `note` was given. Only the run that makes a case hears that."""
 
     @property
     def calls(self) -> list[CallKind]:
@@ -106,37 +108,41 @@ class History:
             self.perform(step)
         return self
 
-    def perform(self, step: Step, random: Random | None = None) -> bool:
-        """Return whether the step ran. `random` draws its arguments and what its crash loses."""
+    def perform(self, step: Step, random: Random | None = None, redraw: bool = False) -> bool:
+        """Return whether the step ran. `random` chooses what its crash loses.
+
+        With `random` or `redraw`, Hypothesis draws the arguments that the step does not give.
+        """
+        draws = current_draws() if random or redraw else None
         if self.ended or (step.rule == OPEN and self.is_open):
             return False
         try:
             if len(self.steps) < len(self.runner.rules.initializers):
-                self._initialize(step, random)
+                self._initialize(step, draws)
                 return True
             while step.is_rule and not self.is_open:
                 self.perform(Step(OPEN))
                 if self.ended:
                     return False
-            self._perform(step, random)
-        except Unfit:
+            self._perform(step, random, draws)
+        except REJECTIONS:
             self.unfit.append(step)
             return False
         return True
 
-    def _initialize(self, step: Step, random: Random | None) -> None:
+    def _initialize(self, step: Step, draws: Draws | None) -> None:
         rule = self.runner.rules.initializers.get(step.rule)
         if rule is None or any(step.rule == earlier.rule for earlier in self.steps):
             raise Unfit
-        arguments = Arguments(self.machine, step, random)
+        arguments = Arguments(self.machine, step, draws)
         with blamed(f"Before the store is opened, {step.rule}()"):
             result = arguments.call(rule, arguments.for_rule(rule))
-        add_to_bundles(self.machine, rule, step, result)
+        add_to_bundles(self.machine, rule, step.number, result)
         self.steps.append(Step(step.rule, arguments.logged, step.number, choices=arguments.choices))
         self.done.append(Done())
 
-    def _perform(self, step: Step, random: Random | None) -> None:
-        arguments = Arguments(self.machine, step, random)
+    def _perform(self, step: Step, random: Random | None, draws: Draws | None) -> None:
+        arguments = Arguments(self.machine, step, draws)
         action = self._action(step, arguments)
         step = replace(step, args=arguments.logged, choices=arguments.choices)
         self.runner.about_to(lambda: (*self.steps, step))
@@ -183,7 +189,7 @@ class History:
         given = arguments.for_rule(rule)
 
         def call() -> None:
-            add_to_bundles(self.machine, rule, step, arguments.call(rule, given))
+            add_to_bundles(self.machine, rule, step.number, arguments.call(rule, given))
             self._check_invariants()
 
         return call
@@ -193,7 +199,7 @@ class History:
             action()
         except Crashed:
             pass
-        except (Unfit, UnsatisfiedAssumption):
+        except REJECTIONS:
             done.rejected = True
         except Restart:
             done.restart = "restarted"

@@ -1,15 +1,19 @@
 """What every worker knows about a run."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from faultfs.errors import UsageError
-from faultfs.machine.base import Machine
+from faultfs.machine.base import BaseMachine, Machine
+from faultfs.machine.hypothesis_api import Settings, in_test_case
 from faultfs.machine.runner import Runner
+from faultfs.machine.steps import Steps
 from faultfs.machine.terms import Configuration, CrashKind
+
+Result = TypeVar("Result")
 
 FIRST_LONG_EXAMPLE = 1 << 40
 """The histories at the user's own sizes are numbered from here."""
@@ -28,6 +32,15 @@ class Job:
     configuration: Configuration | None = None
     keeps_symptoms: bool = False
     """A failure may not shrink to another, since a baseline might know that one and pass it."""
+    settings: Settings = field(default_factory=Settings)
+    earlier: tuple[tuple[str, Steps], ...] = ()
+    """The modes and steps of earlier failures, from the example database. Numbered below 0."""
+
+    @property
+    def max_steps(self) -> int:
+        steps, own = self.settings.steps, self.machine.max_steps
+        overridden = own != BaseMachine.max_steps and self.settings.steps_are_default
+        return own if steps is None or overridden else steps
 
     @cached_property
     def crash_kinds(self) -> tuple[CrashKind, ...]:
@@ -44,6 +57,8 @@ class Job:
         return self.machine.timeout_seconds * (_LONG_TIMEOUT_FACTOR if self.configuration else 1)
 
     def mode_of(self, example: int) -> str:
+        if example < 0:
+            return self.earlier[example][0]
         if self.configuration and example >= FIRST_LONG_EXAMPLE:
             return self.configuration.mode
         return self.modes[example % len(self.modes)]
@@ -52,9 +67,10 @@ class Job:
         long = self.configuration is not None and example >= FIRST_LONG_EXAMPLE
         return self.configuration.settings if self.configuration and long else None
 
-    @contextmanager
-    def runner(self, example: int, stop_at_call: int | None = None) -> Iterator[Runner]:
-        """The machine as that example has it, with the planted bug in place."""
+    def run(
+        self, example: int, work: Callable[[Runner], Result], stop_at_call: int | None = None
+    ) -> Result:
+        """Give `work` the machine as that example has it, in a test case, with any planted bug."""
         with ExitStack() as stack:
             try:
                 if self.plant:
@@ -62,7 +78,8 @@ class Job:
             except Exception as error:
                 raise UsageError(f"The bug {self.plant} cannot be planted: {error}") from error
             mode, configured = self.mode_of(example), self.configured(example)
-            yield Runner(self.machine, mode, configured, bool(self.plant), stop_at_call)
+            runner = Runner(self.machine, mode, configured, bool(self.plant), stop_at_call)
+            return in_test_case((self.seed, example), lambda: work(runner))
 
 
 def plant_named(machine: type[Machine], given: str) -> str:

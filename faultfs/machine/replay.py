@@ -19,7 +19,7 @@ from faultfs.machine.history import History
 from faultfs.machine.isolation import locate
 from faultfs.machine.job import FIRST_LONG_EXAMPLE, Job, plant_named
 from faultfs.machine.outcomes import Witness, symptom_of
-from faultfs.machine.runner import Runner
+from faultfs.machine.runner import Runner, Verdict
 from faultfs.machine.search import reproduce, run_steps, uncut, witness_of
 from faultfs.machine.steps import NO_FAULT, Step, Steps, fault_of, final_cut, loaded, with_changes
 from faultfs.machine.sweep import SweepSpec, sweep
@@ -59,17 +59,18 @@ def first_crash(case: Case, path: Path) -> tuple[Trace, Crash, Callable[[Tree], 
     cut, job = final_cut(steps), _job(case, path, settings)
     if cut is None or cut.damage or any(step.cut or step.fault for step in uncut(steps)):
         raise UsageError(f"{path} has several crashes, a disk error or damage, not just one crash.")
-    with job.runner(FIRST_LONG_EXAMPLE) as runner:
-        history = run_steps(runner, steps[:-1])
+    history = job.run(FIRST_LONG_EXAMPLE, partial(run_steps, steps=steps[:-1]))
     ending = history.last_crash
     if ending is None or ending[0].fingerprint() != case.trace:
         raise UsageError(f"The code has changed since {path} was saved. Run faultfs verify again.")
 
+    def judge(image: Tree, runner: Runner) -> Verdict:
+        runner.use_setup(history.setup)
+        recovered = runner.recover(image, image.digest(), lambda: steps)
+        return runner.judge(recovered, replace(history.journal.known, files=image))
+
     def fails(image: Tree) -> bool:
-        with job.runner(FIRST_LONG_EXAMPLE) as runner:
-            runner.use_setup(history.setup)
-            recovered = runner.recover(image, image.digest(), lambda: steps)
-            verdict = runner.judge(recovered, replace(history.journal.known, files=image))
+        verdict = job.run(FIRST_LONG_EXAMPLE, partial(judge, image))
         wanted = Loss if settings.allowed else Exception
         return isinstance(verdict, wanted) and symptom_of(verdict)[0] == case.finding.guarantee
 
@@ -110,8 +111,9 @@ def _guarded(job: Job, case: Case, work: partial[Replayed]) -> Replayed:
         return result
     if not (witness := locate(work, result, limit_seconds)):
         return Replayed("inconclusive", f"The replay {result.reason}, at no repeatable place.")
-    with job.runner(FIRST_LONG_EXAMPLE) as runner:
-        return _still_failing(job, runner, case, witness, "")
+    return job.run(
+        FIRST_LONG_EXAMPLE, lambda runner: _still_failing(job, runner, case, witness, "")
+    )
 
 
 def _still_failing(job: Job, runner: Runner, case: Case, witness: Witness, detail: str) -> Replayed:
@@ -132,23 +134,23 @@ class _Replay:
         self._job, self._case, self._steps, self._allowed = job, case, steps, allowed
 
     def run(self, debug: bool, stop_at_call: int | None) -> Replayed:
+        return self._job.run(FIRST_LONG_EXAMPLE, partial(self._run, debug), stop_at_call)
+
+    def _run(self, debug: bool, runner: Runner) -> Replayed:
         job, steps = self._job, self._steps
         crashed = max((index + 1 for index, step in enumerate(steps) if step.cut), default=0)
-        with job.runner(FIRST_LONG_EXAMPLE, stop_at_call) as runner:
-            with History(runner) as history:
-                history.run(steps[:crashed])
-                history.debugging = debug
-                history.run(steps[crashed:])
-            if witness := witness_of(history) or (self._allowed and witness_of(history, True)):
-                return _still_failing(job, runner, self._case, witness, "")
-            _require_same_steps(steps, history)
-            runner.digests.clear()
-            if witness := self._search(runner):
-                detail = "The saved crash passes now, but another in the same steps does not."
-                return _still_failing(job, runner, self._case, witness, detail)
-            return Replayed(
-                "fixed", f"Its steps also pass in {len(runner.digests):,} crash states."
-            )
+        with History(runner) as history:
+            history.run(steps[:crashed])
+            history.debugging = debug
+            history.run(steps[crashed:])
+        if witness := witness_of(history) or (self._allowed and witness_of(history, True)):
+            return _still_failing(job, runner, self._case, witness, "")
+        _require_same_steps(steps, history)
+        runner.digests.clear()
+        if witness := self._search(runner):
+            detail = "The saved crash passes now, but another in the same steps does not."
+            return _still_failing(job, runner, self._case, witness, detail)
+        return Replayed("fixed", f"Its steps also pass in {len(runner.digests):,} crash states.")
 
     def _search(self, runner: Runner) -> Witness | None:
         random = Random(0)

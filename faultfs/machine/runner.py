@@ -5,8 +5,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from faultfs.errors import FaultfsError, InconclusiveError, UsageError
-from faultfs.machine.arguments import Arguments, rules_of
+from faultfs.machine.arguments import Arguments
 from faultfs.machine.base import Machine
+from faultfs.machine.hypothesis_api import Rule, rules_of
 from faultfs.machine.journal import Journal
 from faultfs.machine.mistakes import asserted, blamed, called
 from faultfs.machine.steps import Steps
@@ -51,6 +52,9 @@ class Runner:
         self._setup: Steps | None = None
         self._judge: Machine
         self._recoveries: dict[int, Any] = {}
+
+    def rule(self, name: str) -> Rule:
+        return self.rules.rules.get(name) or self.rules.initializers[name]
 
     def instance(self) -> Machine:
         with blamed(f"{self.machine.__name__}()"):

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import combinations
-from typing import Any
+from itertools import combinations, count
 
 from msgspec.structs import replace
 
@@ -14,13 +13,16 @@ from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Witness
 from faultfs.machine.runner import Runner
 from faultfs.machine.search import run_steps, with_kills_for_errors
-from faultfs.machine.steps import OPEN, Step, Steps, fault_of, rank, with_changes
+from faultfs.machine.shrink_values import shrink_values
+from faultfs.machine.steps import OPEN, Step, Steps, fault_of, rank, saved, with_changes
 from faultfs.models import DEFAULT_DEVICE
 
 Attempt = Callable[[Steps], Witness | None]
 
 _MAX_STEPS_FOR_PAIRS = 8
-_MAX_ARGUMENT_TRIALS = 250
+_MAX_ARGUMENT_TRIALS = 2000
+_SHAPE = 5
+"""The parts of a size that simpler arguments may not raise. The rest count lost writes."""
 
 
 def shrink(
@@ -38,12 +40,12 @@ class _Shrinker:
         self._best = witness
         self._setup = len(runner.rules.initializers)
         self._passed: set[str] = set()
-        self._argument_trials = 0
+        self._simplified = ""
 
     def run(self) -> Witness:
         before = None
-        while before != self._size(self._best.steps):
-            before = self._size(self._best.steps)
+        while before != (now := (self._size(self._best.steps), _calls(self._best.steps))):
+            before = now
             self._drop_runs()
             self._exhaust(self._fewer_faults)
             self._exhaust(partial(with_kills_for_errors, self._job, self._runner))
@@ -55,7 +57,6 @@ class _Shrinker:
     def _size(self, steps: Steps) -> tuple[int, ...]:
         cuts = [step.cut for step in steps if step.cut]
         faults = [step.fault for step in steps if step.fault]
-        choices = [choice for step in steps for drawn in step.choices.values() for choice in drawn]
         return (
             sum(step.is_rule for step in steps) + len(cuts) + len(faults),
             rank(fault_of(steps, self._job.faults)),
@@ -64,8 +65,6 @@ class _Shrinker:
                 (cut.crash.fault == "power") + (cut.crash.device != DEFAULT_DEVICE) for cut in cuts
             ),
             sum(len(list(fault.simpler())) for fault in faults),
-            len(choices),
-            sum(map(_magnitude, choices)),
             sum(len(cut.crash.fates) + len(cut.crash.reused) for cut in cuts),
             sum(fate != LOST for cut in cuts for fate in cut.crash.fates.values()),
             sum(cut.crash.partial for cut in cuts),
@@ -125,24 +124,22 @@ class _Shrinker:
                 yield with_changes(steps, index, cut=replace(cut, crash=plain))
 
     def _simplify_arguments(self) -> None:
-        index = 0
-        while index < len(self._best.steps):
-            for name in list(self._best.steps[index].choices):
-                while any(map(self._try, self._simpler(index, name))):
-                    pass
-            index += 1
-
-    def _simpler(self, index: int, name: str) -> Iterator[Steps]:
-        """Hypothesis draws again from simpler choices, so the value always fits its strategy."""
-        steps = self._best.steps
-        if index >= len(steps) or name not in (step := steps[index]).choices:
+        start, trials = self._best, count()
+        if _calls(start.steps) == self._simplified:
             return
-        args = {other: value for other, value in step.args.items() if other != name}
-        for choices in _simpler_choices(step.choices[name]):
-            self._argument_trials += 1
-            if self._argument_trials > _MAX_ARGUMENT_TRIALS:
-                return
-            yield with_changes(steps, index, args=args, choices=step.choices | {name: choices})
+
+        def fails(steps: Steps) -> bool:
+            if next(trials) > _MAX_ARGUMENT_TRIALS or (key := repr(saved(steps))) in self._passed:
+                return False
+            found = self._nearby(steps)
+            if found and self._size(found.steps)[:_SHAPE] <= self._size(start.steps)[:_SHAPE]:
+                self._best = found
+                return True
+            self._passed.add(key)
+            return False
+
+        shrink_values(self._runner, start.steps, start.outcome.fatal, fails)
+        self._simplified = _calls(self._best.steps)
 
     def _lose_less(self) -> None:
         for index in reversed(range(len(self._best.steps) - 1)):
@@ -179,33 +176,5 @@ def _without(steps: Steps, indexes: list[int]) -> Steps:
     return tuple(kept)
 
 
-def _magnitude(choice: object) -> int:
-    if isinstance(choice, bytes | str):
-        return sum(1 + (unit not in (0, "0")) for unit in choice)
-    return abs(choice) if isinstance(choice, int) else int(choice != 0)
-
-
-def _simpler_choices(choices: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
-    """Where choices run out or do not fit, Hypothesis takes the simplest."""
-    if not any(map(_magnitude, choices)):
-        return
-    yield ()
-    for length in (len(choices) // 2, 4, 3, 2):  # an element of a list takes two choices or more
-        if 1 < length < len(choices):
-            for start in range(len(choices) - length):
-                yield choices[:start] + choices[start + length :]
-    for index, choice in enumerate(choices):
-        for simpler in dict.fromkeys(_simpler_values(choice)):
-            if _magnitude(simpler) < _magnitude(choice):
-                yield *choices[:index], simpler, *choices[index + 1 :]
-
-
-def _simpler_values(choice: Any) -> list[Any]:
-    if isinstance(choice, bytes | str):
-        zero: Any = b"\0" if isinstance(choice, bytes) else "0"
-        count = len(choice)
-        shorter = [choice[:0], choice[: count // 2], choice[count // 2 :], choice[:-1], choice[1:]]
-        return [*shorter[:3], zero * count, *shorter[3:]]
-    if isinstance(choice, bool | float):
-        return [type(choice)(0)]
-    return [0, 1, *(choice - (choice >> shift) for shift in range(1, 5)), choice - 1]
+def _calls(steps: Steps) -> str:
+    return repr([(step.rule, step.args) for step in steps if step.is_rule])

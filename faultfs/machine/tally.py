@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from faultfs.machine.examples import Failure, Result
 from faultfs.machine.findings import cause_of
+from faultfs.machine.hypothesis_api import Statistics
 from faultfs.machine.job import Job
 from faultfs.machine.outcomes import WORKS, WORKS_STATEMENT, Witness
 from faultfs.machine.steps import NO_FAULT, fault_of
@@ -13,6 +14,7 @@ from faultfs.machine.terms import ALL_FAULTS
 from faultfs.report import schema
 
 _MAX_DIGESTS = 1 << 17
+_MAX_STATISTICS = 100_000
 
 
 class Distinct:
@@ -49,6 +51,7 @@ class Tally:
         self.scope = schema.Scope()
         self.distinct = Distinct()
         self.examples = 0
+        self.statistics = Statistics()
         self.rules: set[str] = set()
         self.wrote = self.acknowledged = False
         self.causes: dict[str, Cause] = {}
@@ -72,6 +75,8 @@ class Tally:
             if phase in mode.phases:
                 mode.phases[phase] += cuts
         self.examples += 1
+        if self.examples <= _MAX_STATISTICS:
+            self.statistics.add(result.statistics)
         self.rules |= result.rules
         self.wrote |= result.wrote
         self.acknowledged |= result.acknowledged

@@ -14,8 +14,8 @@ from typing import Any, TypeGuard, cast
 from msgspec import Struct
 
 from faultfs.errors import UsageError
-from faultfs.machine.arguments import rules_of
 from faultfs.machine.base import BaseMachine, Machine
+from faultfs.machine.hypothesis_api import rules_of
 from faultfs.machine.terms import ALL_FAULTS, Mode
 from faultfs.models import MODELS, Device
 

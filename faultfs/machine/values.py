@@ -33,6 +33,10 @@ def encode(value: Any) -> Any:
     raise TypeError(f"{kind.__name__} is not plain data")
 
 
+def is_drawn(data: Any) -> bool:
+    return isinstance(data, dict) and "drawn" in data
+
+
 def decode(data: Any) -> Any:
     try:
         return _decode(data)
@@ -56,6 +60,10 @@ def _decode(data: Any) -> Any:
                 raise ValueError(f"there is no type {name!r}")
             return _COLLECTIONS[name](map(_decode, items))
     return data
+
+
+def call_text(rule: str, args: dict[str, Any]) -> str:
+    return f"{rule}({', '.join(f'{name}={shown(value)}' for name, value in args.items())})"
 
 
 def shown(data: Any) -> str:

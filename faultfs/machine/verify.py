@@ -4,7 +4,7 @@ import math
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
@@ -13,13 +13,14 @@ from faultfs.choices import chosen
 from faultfs.engine.case import Case
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.machine.base import Machine
-from faultfs.machine.examples import Failure, run_example
+from faultfs.machine.examples import Failure, run_example, variations
 from faultfs.machine.findings import build_case
 from faultfs.machine.gaps import gaps, left_out
+from faultfs.machine.hypothesis_api import Settings, settings_of
 from faultfs.machine.isolation import locate
 from faultfs.machine.job import FIRST_LONG_EXAMPLE, Job, plant_named
 from faultfs.machine.mistakes import blamed
-from faultfs.machine.steps import fault_of
+from faultfs.machine.steps import Steps, fault_of
 from faultfs.machine.tally import Cause, Tally
 from faultfs.machine.target import target_of, validate
 from faultfs.machine.terms import ALL_DEVICES, ALL_FAULTS, Configuration
@@ -43,7 +44,8 @@ class Options:
     modes: Sequence[str] = ()
     faults: Sequence[str] = ()
     models: Sequence[str] = ()
-    seed: int = 0
+    seed: int | None = None
+    """None takes the machine's `@seed`, or else 0."""
     seconds: float | None = None
     examples: int | None = None
     plant: str | None = None
@@ -54,27 +56,41 @@ class Options:
     baseline: Report | None = None
     costs_in: Path | None = None
     """An existing folder, on whose disk the modes' costs are measured."""
+    settings: Settings | None = None
+    """None reads Hypothesis's settings from the machine and the profile."""
+    earlier: tuple[tuple[str, Steps], ...] = ()
 
 
 def examine(
     machine: type[Machine], options: Options, advance: Advance | None = None
 ) -> tuple[Report, dict[str, Case]]:
     """Return the settled report, and the cases by id. Ctrl-C sets `Report.interrupted`."""
-    return _Run(job_of(machine, options), options, advance or silent).run()
+    job = job_of(machine, options)
+    if job.settings.examples and not (options.examples or options.seconds):
+        options = replace(options, examples=examples_for(job, job.settings.examples))
+    return _Run(job, options, advance or silent).run()
+
+
+def examples_for(job: Job, per_mode: int) -> int:
+    """With fewer than one of each variation, a run could not pass."""
+    return max(per_mode, len(variations(job))) * len(job.modes)
 
 
 def job_of(machine: type[Machine], options: Options) -> Job:
     validate(machine)
+    settings = options.settings or settings_of(machine)[0]
     return Job(
         machine,
         target_of(machine),
         chosen("mode", options.modes or ["all"], machine.modes),
         chosen("fault", options.faults or machine.faults, ALL_FAULTS),
         chosen("model", options.models or machine.models, MODELS),
-        options.seed,
+        (settings.seed or 0) if options.seed is None else options.seed,
         None if options.plant is None else plant_named(machine, options.plant),
         None if options.config is None else _configuration(machine, options.config),
         keeps_symptoms=options.baseline is not None,
+        settings=settings,
+        earlier=options.earlier,
     )
 
 
@@ -115,7 +131,9 @@ class _Run:
         with open_executor(self._options.workers, self._options.scheduler) as executor:
             report.workers = executor.workers
             try:
-                self._explore(executor)
+                self._explore(executor, iter(range(-len(self._job.earlier), 0)))
+                if not self._tally.causes:
+                    self._explore(executor, self._numbers())
                 self._build_cases(executor, shrinking=True)
                 self._measure_costs()
             except InconclusiveError as error:
@@ -125,16 +143,23 @@ class _Run:
                 report.interrupted = True
                 self._build_cases(executor, shrinking=False)
         self._fill_report()
+        why = "it was interrupted" if report.interrupted else f"{self._tally.examples} examples ran"
+        self._tally.statistics.publish(len(report.findings), why)
         settle(report, self._options.baseline)
         return report, self._cases
 
     def _numbers(self) -> Iterator[int]:
         job, options = self._job, self._options
+        if "generate" not in job.settings.phases:
+            self._tally.doubts.add("Hypothesis's settings leave out Phase.generate. Put it back.")
+            return
         long = job.configuration and job.configuration.mode in job.modes and job.configuration
         first = range(FIRST_LONG_EXAMPLE, FIRST_LONG_EXAMPLE + (long.histories if long else 0))
         for number in chain(first, range(options.examples) if options.examples else count()):
             if options.shard and not options.shard.takes(number):
                 continue
+            if self._tally.causes and not job.settings.report_multiple_bugs:
+                return
             if self._is_time_up():
                 if options.examples:
                     self._tally.doubts.add(f"Time ran out before all {options.examples} examples.")
@@ -156,11 +181,11 @@ class _Run:
             return True
         return tally.is_complete() or now >= self._started + _MAX_STRETCH * self._budget_seconds
 
-    def _explore(self, executor: Executor) -> None:
+    def _explore(self, executor: Executor, numbers: Iterator[int]) -> None:
         job, tally, limit_seconds = self._job, self._tally, self._job.limit_seconds
         work = partial(run_example, job)
         for number, result in executor.map(
-            work, self._numbers(), limit_seconds=limit_seconds, ordered=False
+            work, numbers, limit_seconds=limit_seconds, ordered=False
         ):
             if not isinstance(result, Died):
                 tally.add(number, result)

@@ -171,11 +171,11 @@ def test_a_death_that_its_steps_do_not_cause_is_no_finding_and_no_pass():
 
         def open(self):
             self.opens += 1  # only a sweep opens one instance so often
-            if self.opens == 5:
+            if self.opens == 9:
                 os._exit(9)
             return super().open()
 
-    report, _ = run(Cursed, examples=2)
+    report, _ = run(Cursed, examples=6)
     assert (report.verdict, report.findings) == ("inconclusive", [])
 
 
@@ -184,7 +184,7 @@ def test_a_failure_that_does_not_repeat_is_no_finding_and_no_pass():
 
     class Flaky(RegisterMachine):
         def check(self, recovered, crash):
-            assert next(calls) != 5
+            assert not (crash.files and crash.files.files()) or next(calls) != 5
 
     report, _ = run(Flaky)
     assert (report.verdict, report.findings) == ("inconclusive", [])
