@@ -15,6 +15,7 @@ from xxhash import xxh3_128_intdigest
 
 import faultfs
 from faultfs import documents
+from faultfs.engine.replay import Request
 from faultfs.machine import values
 from faultfs.machine.replay import replay
 from faultfs.machine.tally import Distinct
@@ -30,7 +31,7 @@ def run(machine, **options):
 def shrunk(machine):
     report, cases = run(machine, examples=20)
     (finding,) = report.findings
-    assert replay(cases[finding.id], Path("case.json")).status == "still failing"
+    assert replay(cases[finding.id], Path("case.json"), Request()).status == "still failing"
     return finding, [step.text for step in finding.history]
 
 
@@ -110,7 +111,7 @@ def test_a_mode_that_allows_loss_passes_and_shows_the_smallest():
     assert (loss.expected, loss.recovered, loss.history[0].text) == ("1", "0", "choose(width=3)")
     assert [mode.acked_lost_max for mode in report.modes.values()] == [0, 1]
     assert all(mode.phases["counting"] for mode in report.modes.values())
-    assert "allows" in replay(cases[loss.id], Path("case.json")).detail
+    assert "allows" in replay(cases[loss.id], Path("case.json"), Request()).detail
 
 
 def test_a_configuration_marks_its_mode_and_reaches_histories_and_costs(tmp_path):

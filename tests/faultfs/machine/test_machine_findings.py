@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from faultfs import Violation, documents
+from faultfs.engine.replay import Request
 from faultfs.machine.replay import first_crash, replay
 from faultfs.machine.runner import Runner
 from faultfs.machine.search import reproduce
@@ -56,7 +57,7 @@ def test_bug_is_found_under_its_fault_with_a_minimal_case(bug, faults, guarantee
         finding = next(f for f in report.findings if f.guarantee == guarantee)
         assert (finding.fault in faults, finding.steps) == (True, size)
         case = cases[finding.id]
-        assert replay(case, PATH).status == "still failing"
+        assert replay(case, PATH, Request()).status == "still failing"
         steps, runner = (
             loaded(documents.typed(case.steps, Steps, "case")),
             Runner(RegisterMachine, "default"),
@@ -67,7 +68,7 @@ def test_bug_is_found_under_its_fault_with_a_minimal_case(bug, faults, guarantee
             # A loss that another one implies comes back, which leaves the same case.
             same = found and documents.plain(saved(found.steps)) == case.steps
             assert found is None or same
-    assert replay(case, PATH).status == "fixed"
+    assert replay(case, PATH, Request()).status == "fixed"
 
 
 def test_a_correct_store_passes_every_fault_three_crashes_deep():
@@ -89,7 +90,7 @@ def test_damage_may_be_refused_but_not_served():
     with broken("ignores-checksum"):
         report, cases = examine(DamagedMachine, Options(examples=12))
         assert {finding.fault for finding in report.findings} == {"damage"}
-        assert replay(cases[report.findings[0].id], PATH).status == "still failing"
+        assert replay(cases[report.findings[0].id], PATH, Request()).status == "still failing"
 
 
 def test_arguments_shrink_to_the_edge_of_the_bug():
@@ -127,7 +128,7 @@ def test_a_change_that_only_shifts_the_cut_is_not_a_fix():
         case = only_case(RegisterMachine, faults=["power"])
     case.steps[0]["cut"]["after_events"] = 1
     with broken("no-file-sync", "extra-writes"):
-        replayed = replay(case, PATH)
+        replayed = replay(case, PATH, Request())
     assert replayed.status == "still failing"
     assert "another in the same steps" in replayed.detail
 
@@ -136,7 +137,7 @@ def test_a_change_that_only_shifts_the_failing_call_is_not_a_fix():
     with broken("ignores-count"):
         case = only_case(RegisterMachine, faults=["short"])
     with broken("ignores-count", "extra-writes"):
-        assert replay(case, PATH).status == "still failing"
+        assert replay(case, PATH, Request()).status == "still failing"
 
 
 @pytest.mark.parametrize(("bug", "words"), [("dies", "SIGSEGV"), ("hangs", "did not finish")])
@@ -147,8 +148,8 @@ def test_a_recovery_that_dies_or_hangs_is_a_finding_with_its_stack(bug, words):
         assert words in finding.summary
         assert "in _load" in finding.error
         assert (finding.guarantee, finding.steps) == ("opens", 1)
-        assert replay(cases[finding.id], PATH).status == "still failing"
-    assert replay(cases[finding.id], PATH).status == "fixed"
+        assert replay(cases[finding.id], PATH, Request()).status == "still failing"
+    assert replay(cases[finding.id], PATH, Request()).status == "fixed"
 
 
 def test_a_new_failure_does_not_shrink_into_one_that_the_baseline_knows():

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, invariant, precondition, rule, run_state_machine_as_test
 
 import faultfs
+from faultfs.engine.replay import Request
 from faultfs.machine.replay import replay
 from faultfs.machine.verify import Options, examine
 from tests.faultfs.machine.toys import Register, RegisterMachine, broken
@@ -170,10 +171,10 @@ CHANGES = {
 def test_a_case_whose_steps_now_do_something_else_is_not_fixed(change, monkeypatch):
     with broken("long-unsynced"):
         (case,) = run(Saved, faults=["power"], models=["posix"])[1].values()
-    assert replay(case, Path("case.json")).status == "fixed"
+    assert replay(case, Path("case.json"), Request()).status == "fixed"
     monkeypatch.setitem(globals(), "Saved", CHANGES[change])
     with broken("long-unsynced"):
-        assert replay(case, Path("case.json")).status == "inconclusive"
+        assert replay(case, Path("case.json"), Request()).status == "inconclusive"
 
 
 @pytest.mark.parametrize("lost", ["steps", "cut", "target"])
@@ -185,7 +186,7 @@ def test_a_case_that_has_lost_a_part_is_damaged_and_not_fixed(lost):
     else:
         setattr(case, lost, type(getattr(case, lost))())
     with pytest.raises(faultfs.UsageError, match="is damaged"):
-        replay(case, Path("case.json"))
+        replay(case, Path("case.json"), Request())
 
 
 def test_a_baseline_that_knows_one_assertion_does_not_hide_another():
