@@ -23,15 +23,6 @@ _HARNESS = f"{Path(__file__).parents[1]}{os.sep}"
 _CALLER = str(Path(__file__).with_name("function.py"))
 
 
-class Request(NamedTuple):
-    args: bytes
-    """Pickled, since only the call's own process should load them."""
-    timeout_seconds: float
-    stdin: bytes
-    announce: bool
-    measure: bool
-
-
 class Ended(NamedTuple):
     failure: str = ""
     """Empty after a success. Otherwise the user's traceback, or the status and the output."""
@@ -46,7 +37,6 @@ class Ended(NamedTuple):
     """The command lines of the processes that were still alive when the call returned."""
     killed: bool = False
     """Something other than faultfs ended the call with SIGKILL."""
-    out_of_memory: bool = False
     cpu_seconds: float = 0.0
     peak_bytes: int = 0
     """Like `cpu_seconds`, of all the call's processes together, if it was measured."""

@@ -44,9 +44,6 @@ class Channel:
                 raise EOFError
         return message
 
-    def is_mid_message(self) -> bool:
-        return bool(self._unread)
-
     def offer(self, data: bytes | None = None) -> None:
         """Queue a message and send what fits. To block could deadlock with the other end."""
         if data is not None:

@@ -1,6 +1,5 @@
 """A child process, as its parent sees it. Workers, supervisors and calls are all of this class."""
 
-import contextlib
 import faulthandler
 import gc
 import os
@@ -17,7 +16,7 @@ from faultfs.processes.channel import Channel
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _STACK_SIGNAL = signal.SIGUSR2
-_STACK_WAIT_MS, _STACK_PAUSE_MS = 2000, 100
+_STACK_WAIT_SECONDS, _STACK_PAUSE_MS = 2.0, 100
 
 _private: set[Callable[[], object]] = set()
 """Each closes descriptors that no fork may inherit, or the other end would not see a death."""
@@ -52,9 +51,12 @@ class Stacks:
 class Child:
     """A process that leads a group of its own, so that it hears of Ctrl-C only from its parent."""
 
-    def __init__(self, pid: int, channel: Channel | None = None, stacks: Stacks | None = None):
+    channel: Channel
+    """Only a child that `start` made has one."""
+
+    def __init__(self, pid: int, stacks: Stacks | None = None) -> None:
         self.pid = pid
-        self._channel, self._stacks = channel, stacks
+        self._stacks = stacks
         self.code: int | None = None
         """The exit code, once it has been collected. It is negative if a signal ended it."""
         self._closers: list[Callable[[], object]] = []
@@ -67,7 +69,8 @@ class Child:
         when this process dies.
         """
 
-        def detached(channel: Channel) -> None:
+        def detached() -> None:
+            ours.close()
             gc.freeze()  # a collection would finalize the parent's objects, and copy their pages
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.environ.pop("PYTHONOPTIMIZE", None)  # it removes `assert` from Python programs
@@ -84,7 +87,7 @@ class Child:
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.default_int_handler)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-            life(channel)
+            life(theirs)
 
         process_tree.flush_streams()
         process_tree.allow_fork_with_threads()
@@ -93,24 +96,25 @@ class Child:
         try:
             with _forking:
                 stacks, (lifeline, held) = Stacks(), os.pipe()
+                ours, theirs = Channel.pair()
                 child = cls.fork(detached, stacks)
+                theirs.close()
                 os.close(lifeline)
-                child._closers += (stacks.close, lambda: os.close(held))
+                child.channel = ours
+                child._closers = [ours.close, stacks.close, lambda: os.close(held)]
                 _private.add(child._close)
                 return child
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     @classmethod
-    def fork(cls, life: Callable[[Channel], object], stacks: Stacks) -> Self:
+    def fork(cls, life: Callable[[], object], stacks: Stacks) -> Self:
         """The cheapest fork, for a process that has prepared everything that `life` inherits."""
-        ours, theirs = Channel.pair()
         pid = process_tree.fork()
         if not pid:
             status = 1
             try:
-                ours.close()
-                life(theirs)
+                life()
                 status = 0
             except KeyboardInterrupt:
                 pass
@@ -120,20 +124,12 @@ class Child:
                 os.write(stacks.writer, traceback.format_exc().encode(errors="backslashreplace"))
             finally:
                 os._exit(status)
-        theirs.close()
-        child = cls(pid, ours, stacks)
-        child._closers.append(ours.close)
-        return child
+        return cls(pid, stacks)
 
     @classmethod
     def spawn(cls, command: str, variables: Mapping[bytes, bytes]) -> Self:
         argv = ["sh", "-c", command]
         return cls(os.posix_spawn(SHELL, argv, variables, setpgroup=0, setsigdef=IGNORED_BY_PYTHON))
-
-    @property
-    def channel(self) -> Channel:
-        assert self._channel is not None, "a command has no channel"
-        return self._channel
 
     def exit_code(self) -> int | None:
         if self.code is None:
@@ -159,16 +155,20 @@ class Child:
         return self._stacks.read() if self._stacks else ""
 
     def stack(self) -> str:
-        """Where each of its threads is now."""
-        if self._stacks is None or self.channel.ended or self.exit_code() is not None:
+        """Where each of its threads is now. To a program that is not Python, this is a kill."""
+        if self._stacks is None or self.exit_code() is not None:
             return ""
         self._stacks.read()
         os.kill(self.pid, _STACK_SIGNAL)
         poll = select.poll()
         poll.register(self._stacks.reader, select.POLLIN)
         text = ""
-        while poll.poll(_STACK_PAUSE_MS if text else _STACK_WAIT_MS):
-            text += self._stacks.read()
+        deadline = time.monotonic() + _STACK_WAIT_SECONDS
+        while time.monotonic() < deadline:
+            if poll.poll(_STACK_PAUSE_MS):
+                text += self._stacks.read()
+            elif text or self.exit_code() is not None:
+                break
         return text
 
     def interrupt(self) -> None:
@@ -187,8 +187,7 @@ class Child:
             if self.exit_code() is None:
                 process_tree.kill([self.pid, *process_tree.descendants(self.pid)])
                 self.code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
+            process_tree.kill([-self.pid])
             self._close()
 
     def _close(self) -> None:

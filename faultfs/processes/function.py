@@ -1,33 +1,35 @@
-"""The life of the process that calls a user's function, and the messages that it sends."""
+"""The life of the process that calls a user's function, and what it sends back."""
 
 import os
 import pickle
 from collections.abc import Callable
 from functools import cache
+from socket import socket
 from typing import Any
 
 from faultfs.errors import UsageError
 from faultfs.processes import memory, process_tree, uncaught, unfinished
 from faultfs.processes.calls import user_traceback
-from faultfs.processes.channel import Channel
 from faultfs.processes.uncaught import Catcher
 
 RETURNED, FAILED, OUT_OF_MEMORY = b"r", b"f", b"m"
-"""The first byte of the last message. The pickled value or the traceback follows."""
+"""The first byte of an answer. The pickled value, unless it is None, or the traceback follows."""
 BECAME_COMMAND, STILL_A_FUNCTION = b"x", b"s"
+"""These come before and after an `exec`."""
 
-_calling: tuple[int, Channel] | None = None
+_calling: tuple[int, socket] | None = None
 
 
 def call(
-    work: Callable[..., object], args: bytes, channel: Channel, catcher: Catcher, finalize: bool
+    work: Callable[..., object], args: bytes, answers: socket, catcher: Catcher, finalize: bool
 ) -> None:
     global _calling
     os.setpgid(0, 0)
-    _calling = os.getpid(), channel
+    _calling = os.getpid(), answers
     error: BaseException | None = None
     try:
-        answer = RETURNED + pickle.dumps(work(*pickle.loads(args)))
+        value = work(*pickle.loads(args))
+        answer = RETURNED if value is None else RETURNED + pickle.dumps(value)
     except BaseException as raised:
         error = raised
     leave_if_fork(error)
@@ -42,7 +44,7 @@ def call(
         text = failure_text(error).encode(errors="backslashreplace")
         answer = (OUT_OF_MEMORY if exhausted else FAILED) + text
     process_tree.flush_streams()
-    channel.send_bytes(answer)
+    answers.sendall(answer)
 
 
 def leave_if_fork(error: BaseException | None) -> None:
@@ -68,11 +70,11 @@ def announce_exec() -> None:
         def announced(*args: Any, **keywords: Any) -> Any:
             if _calling is None or _calling[0] != os.getpid():
                 return execute(*args, **keywords)
-            _calling[1].send_bytes(BECAME_COMMAND)
+            _calling[1].sendall(BECAME_COMMAND)
             try:
                 return execute(*args, **keywords)
             finally:
-                _calling[1].send_bytes(STILL_A_FUNCTION)
+                _calling[1].sendall(STILL_A_FUNCTION)
 
         return announced
 

@@ -118,6 +118,7 @@ def private_bytes(pids: Iterable[int]) -> int:
 
 
 def kill(pids: Iterable[int]) -> None:
+    """A negative id stands for a process group."""
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, signal.SIGKILL)

@@ -1,20 +1,31 @@
 """Calls a user's function or shell command in a child process, and leaves nothing running."""
 
+import marshal
 import pickle
 import signal
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from faultfs.errors import InconclusiveError
-from faultfs.processes import memory, process_tree
-from faultfs.processes.calls import Ended, Request, Work, exit_text
+from faultfs.processes import function, memory, process_tree, unfinished
+from faultfs.processes.calls import Ended, Work, exit_text, user_stacks
 from faultfs.processes.channel import Channel
 from faultfs.processes.child import Child
-from faultfs.processes.supervisor import Supervisor
+from faultfs.processes.ports import Port
+from faultfs.processes.supervisor import Result, Supervisor
 from faultfs.processes.surroundings import Streams
 
 _CLOSE_SECONDS = 15.0
+_KILL_COUNT_SECONDS = 1.0
+_EARLY_EXIT = (
+    "The process exited with status 0 before the function returned. Return instead of exiting."
+)
+_AFTER_RETURN = (
+    "The function returned, but a thread or process that it started did not end. Stop it, or "
+    "close what owns it."
+)
 
 
 class Runner:
@@ -46,6 +57,8 @@ class Runner:
                 process_tree.allow_tracing_by_siblings()
             Supervisor(work, root, Streams(terminal, capture), finalize, environment).serve(caller)
 
+        self._is_command, self._port = isinstance(work, str), Port()
+        self._kill_count, self._counted_at = 0, -_KILL_COUNT_SECONDS
         self._child = Child.start(supervise, session=True)
         self.pid = self._child.pid
         """The supervisor, from which all calls descend."""
@@ -59,20 +72,34 @@ class Runner:
         self, *args: object, timeout_seconds: float, stdin: bytes = b"", measure: bool = False
     ) -> Ended:
         """With `measure`, the result has the call's CPU time and peak memory."""
-        self._send(tuple(Request(pickle.dumps(args), timeout_seconds, stdin, False, measure)))
+        self._send(self._request(args, timeout_seconds, stdin, False, measure))
         return self.wait()
 
     def start(self, *args: object, timeout_seconds: float, stdin: bytes = b"") -> int:
         """Begin a call and return its process id. Follow it with `wait`."""
-        self._send(tuple(Request(pickle.dumps(args), timeout_seconds, stdin, True, False)))
+        self._send(self._request(args, timeout_seconds, stdin, True, False))
         return int(self._receive())
 
     def wait(self) -> Ended:
         """Wait until the call and all that it started have ended."""
-        ended = Ended._make(self._receive())
-        if ended.out_of_memory or (ended.failure and memory.ends_exhausted(ended.output)):
-            raise memory.ran_out("The code under test")
-        return ended._replace(value=pickle.loads(ended.value)) if ended.value else ended
+        result: Result = self._receive()
+        code, stacks, left, usage, said, printed, answer = result
+        while answer.startswith(failed_exec := function.BECAME_COMMAND + function.STILL_A_FUNCTION):
+            answer = answer.removeprefix(failed_exec)
+        output, value = said.decode(errors="replace").strip(), None
+        if failure := self._failure(code, stacks, answer):
+            self._counted_at = -_KILL_COUNT_SECONDS
+            if (
+                answer.startswith(function.OUT_OF_MEMORY)
+                or (not answer.startswith(function.FAILED) and memory.ends_exhausted(output))
+                or memory.kill_count() > self._kill_count
+            ):
+                raise memory.ran_out("The code under test")
+            failure = f"{failure}\n{output}".strip()
+        elif answer[1:]:
+            value = pickle.loads(answer[1:])
+        killed = code == -signal.SIGKILL
+        return Ended(failure, code is None, value, output, printed, left, killed, *usage)
 
     def fileno(self) -> int:
         """Readable when `wait` would not block."""
@@ -80,26 +107,46 @@ class Runner:
 
     def preload(self, modules: list[str]) -> bool:
         """Import `modules` once for all later calls. If that was not safe, close this runner."""
-        self._send(modules)
+        self._send([str(name) for name in modules])
         return bool(self._receive())
 
     def close(self) -> None:
         """End the supervisor, and with it any call that is under way."""
+        self._port.close()
         if self._child.pid:
             self._child.channel.hang_up()
             self._child.end(_CLOSE_SECONDS)
             if self._child.exit_code():  # it had no chance to end its call
                 process_tree.kill(process_tree.in_session(self.pid))
 
-    def _send(self, message: object) -> None:
+    def _request(
+        self, args: object, seconds: float, stdin: bytes, announce: bool, measure: bool
+    ) -> tuple[object, ...]:
+        self._timeout_seconds = seconds
+        if (now := time.monotonic()) > self._counted_at + _KILL_COUNT_SECONDS:
+            self._kill_count, self._counted_at = memory.kill_count(), now
+        return pickle.dumps(args), float(seconds), stdin, self._port.free(), announce, measure
+
+    def _failure(self, code: int | None, stacks: str, answer: bytes) -> str:
+        if code is None:
+            hint = _AFTER_RETURN if f" in {unfinished.finalize.__name__}\n" in stacks else ""
+            parts = [f"still running after {self._timeout_seconds:g} seconds", hint]
+            return "\n".join(filter(None, [*parts, user_stacks(stacks)]))
+        if code:
+            return f"{exit_text(code)}\n{user_stacks(stacks)}".strip()
+        if self._is_command or answer.startswith((function.RETURNED, function.BECAME_COMMAND)):
+            return ""
+        return answer[1:].decode(errors="replace") or _EARLY_EXIT
+
+    def _send(self, message: Any) -> None:
         try:
-            self._child.channel.send(message)
+            self._child.channel.send_bytes(marshal.dumps(message))
         except ConnectionError:
             raise self._death() from None
 
     def _receive(self) -> Any:
         try:
-            return self._child.channel.receive()
+            return marshal.loads(self._child.channel.receive_bytes())
         except EOFError:
             raise self._death() from None
 

@@ -1,9 +1,15 @@
-"""The process between a `Runner` and users' code. It starts each call, and ends what it left."""
+"""The process between a `Runner` and users' code. It starts each call, and ends what it left.
+
+After each fork, every page of memory that either process touches has to be copied, and that is most
+of what a small check costs. So a call that goes well runs little code here, and its result is
+interpreted in the `Runner`.
+"""
 
 import atexit
 import contextlib
 import gc
 import importlib
+import marshal
 import os
 import resource
 import select
@@ -14,25 +20,20 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from faultfs.processes import function, memory, process_tree, uncaught, unfinished
-from faultfs.processes.calls import Ended, Request, Work, exit_text, user_stacks
+from faultfs.processes import function, process_tree, uncaught
+from faultfs.processes.calls import Work
 from faultfs.processes.channel import Channel
 from faultfs.processes.child import Child, Stacks, keep_from_forks
-from faultfs.processes.ports import Port
 from faultfs.processes.surroundings import Streams, environment
+
+Result = tuple[int | None, str, tuple[str, ...], tuple[float, int], bytes, bytes, bytes]
+"""The exit code, or None if time ran out; stacks; what was left running; CPU seconds and peak
+bytes; and the three parts of `Streams.collect`."""
 
 _POLL_MS = 10
 """Orphans are collected this often, since a program may be waiting for one to be gone."""
 _SAMPLE_SECONDS = 0.05
-_KILL_COUNT_SECONDS = 1.0
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
-_EARLY_EXIT = (
-    "The process exited with status 0 before the function returned. Return instead of exiting."
-)
-_AFTER_RETURN = (
-    "The function returned, but a thread or process that it started did not end. Stop it, or "
-    "close what owns it."
-)
 
 
 class Supervisor:
@@ -40,12 +41,9 @@ class Supervisor:
         self, work: Work, root: Path, streams: Streams, finalize: bool, added: Mapping[str, str]
     ) -> None:
         process_tree.adopt_orphans()
-        self._work, self._root, self._streams, self._finalize = work, root, streams, finalize
+        self._work, self._root, self._streams, self._finalize = work, str(root), streams, finalize
         os.environ.update({**added, **environment(root)})
-        self._port, self._port_number = Port(), -1
-        self._choose_port()
-        self._kill_count, self._counted_at = 0, -_KILL_COUNT_SECONDS
-        self._peak_bytes = 0
+        self._port, self._args, self._peak_bytes = -1, b"", 0
         # All that follows is done once here, so that no call has to do it.
         tempfile.tempdir = None  # it remembers the caller's TMPDIR
         sys.path[:] = [os.path.abspath(entry) for entry in sys.path]
@@ -57,22 +55,29 @@ class Supervisor:
         self._stacks.install()
         self._catcher.start()
         function.announce_exec()
+        gc.collect()  # which empties the interpreter's free lists, whose items lie on many pages
         gc.freeze()
 
     def serve(self, caller: Channel) -> None:
+        self._caller, self._caller_descriptor = caller, caller.fileno()
         keep_from_forks(caller)
+        self._poll = select.poll()
+        for source in (*self._streams.sources, self._caller_descriptor):
+            self._poll.register(source, select.POLLIN)
         try:
-            caller.send(self._streams.terminal)
+            self._send(self._streams.terminal)
             while True:
-                message = caller.receive()
-                if isinstance(message, list):
-                    caller.send(self._preload(message))
-                else:
-                    caller.send(tuple(self._call(Request._make(message), caller)))
+                message = marshal.loads(caller.receive_bytes())
+                self._send(
+                    self._preload(message) if type(message) is list else self._call(*message)
+                )
         except (EOFError, ConnectionError):
             pass
         finally:
             process_tree.end_descendants()
+
+    def _send(self, message: Result | str | int) -> None:
+        self._caller.send_bytes(marshal.dumps(message))
 
     def _preload(self, modules: list[str]) -> bool:
         """Say whether the imports left nothing that a fork would lose, or forks would share."""
@@ -94,114 +99,86 @@ class Supervisor:
         gc.collect()
         gc.freeze()
         process_tree.flush_streams()
-        _, printed = self._streams.collect()
+        self._drain()
+        _, printed, _ = self._streams.collect()
         return holdings() == before and not (printed or self._catcher.errors)
 
-    def _call(self, request: Request, caller: Channel) -> Ended:
-        self._streams.feed(request.stdin)
-        self._choose_port()
-        if (now := time.monotonic()) > self._counted_at + _KILL_COUNT_SECONDS:
-            self._kill_count, self._counted_at = memory.kill_count(), now
-        before = resource.getrusage(resource.RUSAGE_CHILDREN) if request.measure else None
+    def _call(
+        self, args: bytes, seconds: float, stdin: bytes, port: int, announce: bool, measure: bool
+    ) -> Result:
+        self._streams.feed(stdin)
+        if port != self._port:
+            os.environ["FAULTFS_PORT"], self._port = str(port), port
+            self._variables = dict(os.environb)
+        before = resource.getrusage(resource.RUSAGE_CHILDREN) if measure else None
         os.chdir(self._root)
-        child = self._start(request.args)
-        try:
-            if request.announce:
-                caller.send(child.pid)
-            ended = self._watch(child, request, caller)
-        finally:
+        self._args, self._peak_bytes = args, 0
+        if isinstance(self._work, str):
+            child = Child.spawn(self._work, self._variables)
+        else:
+            child = Child.fork(self._live, self._stacks)
+        if announce:
+            self._send(child.pid)
+        any_left = self._watch(child, seconds, measure)
+        code, stacks = child.code, ""
+        left: tuple[str, ...] = ()
+        if code is None:
+            stacks = child.stack()
+        elif code:
+            stacks = child.last_stack()
+        if any_left or sys.platform != "linux":  # only there are orphans adopted
+            if code is not None:
+                left = process_tree.command_lines(process_tree.descendants(os.getpid()))
             child.end()
             process_tree.end_descendants()
-        output, printed = self._streams.collect()
-        ended = ended._replace(output=output, printed=printed)
-        if ended.failure:
-            kill_count, self._counted_at = memory.kill_count(), -_KILL_COUNT_SECONDS
-            ended = ended._replace(
-                failure=f"{ended.failure}\n{output}".strip(),
-                out_of_memory=ended.out_of_memory or kill_count > self._kill_count,
-            )
-        return ended if before is None else self._measured(ended, before)
+        self._drain()
+        output, printed, answer = self._streams.collect()
+        usage = (0.0, 0) if before is None else self._usage_since(before)
+        return code, stacks, left, usage, output, printed, answer
 
-    def _choose_port(self) -> None:
-        if (number := self._port.free()) != self._port_number:
-            os.environ["FAULTFS_PORT"], self._port_number = str(number), number
-            self._variables = dict(os.environb)
+    def _live(self) -> None:
+        assert callable(self._work)
+        function.call(self._work, self._args, self._streams.answers, self._catcher, self._finalize)
 
-    def _start(self, args: bytes) -> Child:
-        work = self._work
-        if isinstance(work, str):
-            return Child.spawn(work, self._variables)
-        return Child.fork(
-            lambda channel: function.call(work, args, channel, self._catcher, self._finalize),
-            self._stacks,
-        )
+    def _watch(self, child: Child, seconds: float, measure: bool) -> bool:
+        """Wait until `child` exits or its time is up. Say whether any process is left."""
+        deadline, sample_at = time.monotonic() + seconds, 0.0
+        exit_notice = _exit_notice(child.pid)
+        if exit_notice is not None:
+            self._poll.register(exit_notice, select.POLLIN)
+        while True:
+            self._take(1 if exit_notice is None else _POLL_MS, exit_notice)
+            any_left = child.reap()
+            if child.code is not None or (now := time.monotonic()) > deadline:
+                break
+            if measure and now > sample_at:
+                used = process_tree.private_bytes(process_tree.descendants(os.getpid()))
+                self._peak_bytes = max(self._peak_bytes, used)
+                sample_at = time.monotonic() + _SAMPLE_SECONDS
+        if exit_notice is not None:
+            self._poll.unregister(exit_notice)
+            os.close(exit_notice)
+        return any_left
 
-    def _watch(self, child: Child, request: Request, caller: Channel) -> Ended:
-        """Wait until the call's first process exits, or its time is up."""
-        channel = None if isinstance(self._work, str) else child.channel
-        deadline, sample_at = time.monotonic() + request.timeout_seconds, 0.0
-        poll, exit_notice = select.poll(), _exit_notice(child.pid)
-        for source in (*self._streams.sources, caller, exit_notice):
-            if source is not None:
-                poll.register(source, select.POLLIN)
-        messages: list[bytes] = []
-        self._peak_bytes = 0
-        try:
-            # The answer is read once the process has exited, which spares a wake-up. Only a long
-            # answer has to be read before that.
-            wait_ms = 1 if exit_notice is None else _POLL_MS
-            while True:
-                ready = poll.poll(wait_ms)
-                for descriptor, _ in ready:
-                    if descriptor == caller.fileno():
-                        raise EOFError
-                    if descriptor in self._streams.sources:
-                        self._streams.drain(descriptor)
-                any_left = child.reap()
-                code = child.code
-                if channel is not None and not channel.ended:
-                    messages += channel.take()
-                    wait_ms = 0 if channel.is_mid_message() else wait_ms or 1
-                if code is not None:
-                    return self._exited(code, messages, any_left)
-                if (now := time.monotonic()) > deadline:
-                    return _timed_out(child, request.timeout_seconds)
-                if request.measure and now > sample_at:
-                    used = process_tree.private_bytes(process_tree.descendants(os.getpid()))
-                    self._peak_bytes = max(self._peak_bytes, used)
-                    sample_at = time.monotonic() + _SAMPLE_SECONDS
-        finally:
-            if exit_notice is not None:
-                os.close(exit_notice)
+    def _take(self, wait_ms: int, exit_notice: int | None = None) -> bool:
+        ready = self._poll.poll(wait_ms)
+        for descriptor, _ in ready:
+            if descriptor == self._caller_descriptor:
+                raise EOFError
+            if descriptor != exit_notice:
+                self._streams.drain(descriptor)
+        return bool(ready)
 
-    def _exited(self, code: int, messages: list[bytes], any_left: bool) -> Ended:
-        left = process_tree.command_lines(process_tree.descendants(os.getpid())) if any_left else ()
-        last = messages[-1] if messages else b""
-        if code:
-            failure = f"{exit_text(code)}\n{user_stacks(self._stacks.read())}".strip()
-            return Ended(failure, left_running=left, killed=code == -signal.SIGKILL)
-        if last.startswith(function.RETURNED):
-            return Ended(value=last[1:], left_running=left)
-        if last.startswith((function.FAILED, function.OUT_OF_MEMORY)):
-            exhausted = last.startswith(function.OUT_OF_MEMORY)
-            return Ended(last[1:].decode(), left_running=left, out_of_memory=exhausted)
-        is_command = isinstance(self._work, str) or last == function.BECAME_COMMAND
-        return Ended("" if is_command else _EARLY_EXIT, left_running=left)
+    def _drain(self) -> None:
+        while self._take(0):
+            pass
 
-    def _measured(self, ended: Ended, before: resource.struct_rusage) -> Ended:
+    def _usage_since(self, before: resource.struct_rusage) -> tuple[float, int]:
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu_seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
         # Samples miss a short peak. The kernel's figure does not, but it counts what was inherited.
         grown = after.ru_maxrss - resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        peak_bytes = max(self._peak_bytes, grown * _MAXRSS_BYTES)
-        return ended._replace(cpu_seconds=cpu_seconds, peak_bytes=peak_bytes)
-
-
-def _timed_out(child: Child, timeout_seconds: float) -> Ended:
-    stack = child.stack()
-    hint = _AFTER_RETURN if f" in {unfinished.finalize.__name__}\n" in stack else ""
-    parts = [f"still running after {timeout_seconds:g} seconds", hint, user_stacks(stack)]
-    return Ended("\n".join(filter(None, parts)).strip(), timed_out=True)
+        return cpu_seconds, max(self._peak_bytes, grown * _MAXRSS_BYTES)
 
 
 def _exit_notice(pid: int) -> int | None:

@@ -1,6 +1,7 @@
 """What a call finds around it: its variables and its standard streams."""
 
 import os
+import socket
 import sys
 import tempfile
 import tty
@@ -28,27 +29,27 @@ class Streams:
             os.dup2(source.fileno(), 0)
         self._stdin = b""
         self._output, sink = os.pipe()
-        os.dup2(sink, 1)
         os.dup2(sink, 2)
-        os.close(sink)
-        self._received = {self._output: bytearray()}
         self._stdout, self.terminal = -1, ""
-        if terminal:
-            self._stdout, slave = os.openpty()
-            tty.setraw(slave)
-            self.terminal = os.ttyname(slave)
-            os.dup2(slave, 1)
-            os.close(slave)
-            self._received[self._stdout] = bytearray()
-            os.environ.update(TERM="dumb", PAGER="cat")  # nobody is there to press a key
-        elif capture:
-            self._stdout, sink = os.pipe()
-            os.dup2(sink, 1)
+        if terminal or capture:
             os.close(sink)
-            self._received[self._stdout] = bytearray()
-        self.sources = list(self._received)
-        for source_descriptor in self.sources:
-            os.set_blocking(source_descriptor, False)
+            self._stdout, sink = os.openpty() if terminal else os.pipe()
+        if terminal:
+            tty.setraw(sink)
+            self.terminal = os.ttyname(sink)
+            os.environ.update(TERM="dumb", PAGER="cat")  # nobody is there to press a key
+        os.dup2(sink, 1)
+        os.close(sink)
+        ours, self.answers = socket.socketpair()
+        """Where a function sends its answer."""
+        self.answers.setblocking(True)
+        self._answer = ours.detach()
+        self._received = {
+            source: bytearray() for source in (self._output, self._stdout, self._answer)
+        }
+        self.sources = [source for source in self._received if source >= 0]
+        for descriptor in self.sources:
+            os.set_blocking(descriptor, False)
         # A test runner may have replaced Python's streams with some that lead elsewhere.
         sys.stdin = os.fdopen(0, closefd=False)
         sys.stdout = os.fdopen(1, "w", errors="backslashreplace", closefd=False)
@@ -59,31 +60,23 @@ class Streams:
             self._stdin = data
             os.pwrite(0, data, 0)
             os.ftruncate(0, len(data))
-        os.lseek(0, 0, os.SEEK_SET)
+        os.lseek(0, 0, 0)
         os.set_blocking(1, True)  # Node changes this, for every process that shares the pipe
         os.set_blocking(2, True)
 
-    def drain(self, source: int) -> bool:
-        """Take some of what was written to `source`, and say whether there was any."""
-        try:
-            data = os.read(source, 1 << 16)
-        except BlockingIOError:
-            return False
+    def drain(self, source: int) -> None:
+        """Take some of what was written to `source`, which is readable."""
         received = self._received[source]
-        received += data
+        received += os.read(source, 1 << 16)
         if source == self._output:
             del received[:-MAX_TEXT]
-        else:
+        elif source == self._stdout:
             del received[MAX_PRINTED_BYTES:]
-        return bool(data)
 
-    def collect(self) -> tuple[str, bytes]:
-        """The output and the terminal's bytes since the last collection."""
-        for source in self.sources:
-            while self.drain(source):
-                pass
-        output = self._received[self._output].decode(errors="replace").strip()
-        printed = bytes(self._received.get(self._stdout, b""))
+    def collect(self) -> list[bytes]:
+        """The output, standard output and answer that were drained since the last collection."""
+        collected = []
         for received in self._received.values():
+            collected.append(bytes(received))
             received.clear()
-        return output, printed
+        return collected
