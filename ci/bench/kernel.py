@@ -33,7 +33,7 @@ def rows(quick: bool) -> Iterator[Row]:
         report, seconds = _report(
             "run", _SCENARIO, "--kernel", "ext4", "--time", 3 if quick else 20
         )
-        return report.states_checked / seconds
+        return sum(cell.states for cell in report.grid) / seconds
 
     rates = interleaved({"simulated": simulated, "real": real}, 1 if quick else 2)
     yield Row(

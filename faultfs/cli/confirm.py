@@ -9,8 +9,9 @@ from faultfs.cli import options
 from faultfs.engine.case import Case
 from faultfs.engine.publish import render
 from faultfs.errors import UsageError
-from faultfs.kernel.confirmation import DEFAULT_STATES, Attempt, Effort, confirm
+from faultfs.kernel.confirmation import DEFAULT_STATES, Attempt, confirm
 from faultfs.kernel.filesystems import FILE_SYSTEMS, require
+from faultfs.kernel.power_cuts import Effort
 from faultfs.program.options import MAX_STATES
 from faultfs.report import folder, words
 from faultfs.report.progress import progress
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("case", type=Path, metavar="CASE.json", help="a case; this runs the code that it names")
     summary = f"one of {', '.join(FILE_SYSTEMS)}, or all; may be repeated (default: the case's)"
     add("--fs", action="append", default=[], metavar="FS", help=summary)
-    summary = "give up after this many power cuts (default: %(default)s)"
+    summary = "give up after this many real states (default: %(default)s)"
     add("--states", type=_states, default=DEFAULT_STATES, metavar="N", help=summary)
     add("--time", type=options.seconds, metavar="SECONDS", help="give up after this long")
     add("--seed", type=_seed, default=0, metavar="N", help="try other writebacks (default: 0)")
@@ -45,9 +46,8 @@ def main(args: argparse.Namespace) -> int:
     status = cli.INCONCLUSIVE
     for fs in [require(name).name for name in names]:
         with progress(f"confirm on {fs}") as advance:
-            attempt = confirm(
-                case, args.case, fs, Effort(args.states, args.time, args.seed), advance
-            )
+            effort = Effort(args.states, args.seed)
+            attempt = confirm(case, args.case, fs, effort, args.time, advance)
         print(printable(_text(case.finding, attempt)), flush=True)
         _note(case.finding, attempt.confirmation)
         _save(case, args.case)
@@ -57,7 +57,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _text(finding: Finding, attempt: Attempt) -> str:
-    fs, tried = attempt.confirmation.fs, counted(attempt.states, "power cut")
+    fs, tried = attempt.confirmation.fs, counted(attempt.states, "real state")
     lines = [finding.summary, f"  {words.confirmation(attempt.confirmation)} (after {tried})"]
     if not attempt.confirmation.reproduced:
         if finding.fault == "power" and fs not in finding.models:

@@ -216,6 +216,8 @@ class Causes:
         culprit = harmed[0] if harmed else next(earlier, None)
         if shared := self._shared and self._shared(space, crash):
             return shared, culprit
+        if crash.real is not None:
+            return Change("real"), None
         return Change("start") if culprit is None else self.changes[culprit], culprit
 
     def shrink(self, lane: Lane, kind: Kind, crash: Crash) -> tuple[Crash, bool]:
@@ -223,7 +225,7 @@ class Causes:
 
         Also says whether it got far enough to show which change is to blame.
         """
-        if crash.damage:
+        if crash.damage or crash.real is not None:
             return crash, True
         judge, space, best = self.judge, lane.space, crash
         hung = (first := judge.answers.get(self._question(space, crash))) is not None and first.hung

@@ -23,7 +23,7 @@ _UUID = re.compile(r"[a-f\d]{8}(?:-[a-f\d]{4}){3}-[a-f\d]{12}", re.IGNORECASE)
 class Change(NamedTuple):
     """What an operation changes. With `error` and `damage`, the fault itself is the cause."""
 
-    aspect: Literal["data", "name", "ack", "start", "error", "damage", "unknown"]
+    aspect: Literal["data", "name", "ack", "start", "error", "damage", "real", "unknown"]
     file: str = ""
 
 

@@ -181,7 +181,7 @@ def _complete(finding: Finding, cause: Cause, failing: Sequence[Lane]) -> None:
 def _add_advice(causes: Causes, cause: Cause, finding: Finding) -> None:
     if cause.change.aspect in ("error", "damage"):
         finding.advice = [FAULTS[finding.fault].advice]
-    elif cause.is_shrunk:
+    elif cause.is_shrunk and cause.crash.real is None:
         try:
             finding.advice = [advise(causes, cause)]
         except OutOfTime:
@@ -227,6 +227,8 @@ def _summary(
         return f"With {crash.damage}, {harm}, and the files are not refused."
     if aspect == "error":
         return f"If {origin.error}{', and power is lost later' * (crash.fault == 'power')}, {harm}."
+    if aspect == "real":
+        return f"After a real power cut, {harm}. No simulated crash was found to leave its files."
     if aspect == "unknown":
         event = f"after a crash that harms {counted(lost_count, 'operation')}"
     elif cause.culprit is None:

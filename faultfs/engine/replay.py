@@ -44,11 +44,11 @@ def replay(
             return Replayed("inconclusive", str(error))
         if report.interrupted:
             raise KeyboardInterrupt
-        if same := [finding for finding in report.findings if _is(finding, {case.finding.id})]:
+        if same := [finding for finding in report.findings if is_among(finding, {case.finding.id})]:
             return _failing("The same cause fails.", same[0], cases)
     # A change can turn a fault into a new one. Only those that had cases of their own are excused.
     for finding in report.findings:
-        if finding.fault == case.finding.fault and not _is(finding, others):
+        if finding.fault == case.finding.fault and not is_among(finding, others):
             return _failing("Another cause fails in its place.", finding, cases)
     if reasons := doubts(report, as_if_passed=True) + _other_environment(case, variables, where):
         return Replayed("inconclusive", "\n".join(reasons))
@@ -58,7 +58,8 @@ def replay(
     return Replayed("fixed", detail)
 
 
-def _is(finding: Finding, ids: set[str]) -> bool:
+def is_among(finding: Finding, ids: set[str]) -> bool:
+    """Whether the finding has one of these ids, or once had."""
     return not ids.isdisjoint([finding.id, *finding.aliases])
 
 

@@ -72,6 +72,8 @@ class Crash(Struct, frozen=True, omit_defaults=True):
     """Kill: how many bytes the write at `ops[cut]` had stored."""
     damage: Damage | None = None
     """What then befell the files, while they were at rest."""
+    real: int | None = None
+    """The digest of files that a real kernel left. What became of each operation is not known."""
 
     def key(self) -> int:
         """A hash that tells the crashes of one space apart."""

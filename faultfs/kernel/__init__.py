@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from faultfs.kernel.cases import replay as replay
     from faultfs.kernel.examination import examine as examine
-    from faultfs.kernel.replaying import replay as replay
 else:
-    _HOMES = {"examine": "examination", "replay": "replaying"}
+    _HOMES = {"examine": "examination", "replay": "cases"}
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

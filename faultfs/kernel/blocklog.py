@@ -13,6 +13,9 @@ from typing import NamedTuple
 
 from faultfs.explore.state import WHOLE
 
+_MIN_IMAGES = 24
+_IMAGES_PER_EPOCH = 4
+
 
 class BlockWrite(NamedTuple):
     """The part of a write that lies in one block. The masks have a bit for each sector."""
@@ -63,6 +66,11 @@ def epochs(log: Log) -> list[range]:
     flushes = [index for index, entry in enumerate(log) if entry is None]
     starts = [0, *(index + 1 for index in flushes)]
     return [range(*ends) for ends in zip(starts, [*flushes, len(log)], strict=True)]
+
+
+def sample_size(log: Log) -> int:
+    """How many images of one log are worth mounting, before a new recording brings more."""
+    return max(_MIN_IMAGES, _IMAGES_PER_EPOCH * len(epochs(log)))
 
 
 def images(log: Log, untorn: frozenset[int], random: Random) -> Iterator[Image]:

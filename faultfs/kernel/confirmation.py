@@ -1,34 +1,33 @@
 """Tries to reproduce a simulated finding on a real file system."""
 
-import math
 import platform
-import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from random import Random
 from typing import NamedTuple
 
-from faultfs import documents
+from msgspec.structs import replace
+
 from faultfs.engine.case import Case
-from faultfs.engine.run import RunOptions
+from faultfs.engine.replay import is_among
+from faultfs.engine.run import RunOptions, Subject, run
 from faultfs.engine.words import describe
 from faultfs.errors import InconclusiveError, UsageError
-from faultfs.explore import Crash
-from faultfs.kernel.examination import examine
-from faultfs.kernel.player import lay_out, play
-from faultfs.kernel.real_disk import RealDisk, open_real_disk
-from faultfs.kernel.real_recording import real_states
-from faultfs.kernel.writeback_plan import plan_toward
+from faultfs.kernel.examination import ProgramPowerCuts
+from faultfs.kernel.full_disk import FullDisk
+from faultfs.kernel.played import PlayedPowerCuts
+from faultfs.kernel.power_cuts import Effort
 from faultfs.program import Options, Program
 from faultfs.program.options import CRASH_FAULTS
-from faultfs.report.progress import Advance, silent
+from faultfs.program.replay import in_its_project, saved_of
+from faultfs.program.workspace import open_workspace
+from faultfs.report.progress import Advance
 from faultfs.report.schema import Confirmation, Finding
-from faultfs.text import counted
 from faultfs.trace.operations import Trace
-from faultfs.trace.tree import Tree
 
 DEFAULT_STATES = 2000
+FULL_DISK_FAULTS = ("enospc", "capacity")
 
 
 class Attempt(NamedTuple):
@@ -38,85 +37,74 @@ class Attempt(NamedTuple):
     """Failures of other causes that showed on the way."""
 
 
-class Effort(NamedTuple):
-    states: int = DEFAULT_STATES
-    seconds: float | None = None
-    seed: int = 0
-
-
 def confirm(
-    case: Case,
-    path: Path,
-    fs: str,
-    effort: Effort,
-    advance: Advance = silent,
+    case: Case, path: Path, fs: str, effort: Effort, seconds: float | None, advance: Advance
 ) -> Attempt:
     """A kill counts as the power cut that loses nothing, which leaves the same files."""
-    if case.finding.fault not in CRASH_FAULTS:
+    fault, effort = case.finding.fault, effort._replace(toward=case.finding)
+    fills = fault in FULL_DISK_FAULTS and case.kind == "program" and _needs_no_crash(case)
+    if fault not in CRASH_FAULTS and not fills:
         raise UsageError(
-            f"The case {path} needs the fault {case.finding.fault}. "
-            "Only a single kill or power loss can be confirmed."
+            f"The case {path} needs the fault {fault}. Only a single kill or power loss can be "
+            "confirmed, or a program's full disk with no crash after it."
         )
+    seek = partial(_seek, case.finding, fs, RunOptions(seconds=seconds), advance)
     if case.kind == "machine":
-        return _confirm_machine(case, path, fs, effort, advance)
+        return _confirm_machine(case, path, fs, effort, seek)
     if not case.target or "pytest" in case.target:
         raise UsageError(
             f"The case {path} is from a test's own functions. Put them in a scenario file, "
             "and confirm the case that `faultfs run` gives."
         )
-    saved = documents.typed(case.settings.get("options"), Options, f"The case {path}")
+    saved = saved_of(case, path).options
     options = Options(
         faults=("power",),
-        timeout_seconds=saved.timeout_seconds,
+        models=(fs,),
+        recorder="strace",
         states=effort.states,
+        ack_pattern=saved.ack_pattern,
         seed=effort.seed,
+        timeout_seconds=saved.timeout_seconds,
     )
-    where = RunOptions(seconds=effort.seconds)
-    report, _ = examine(Program.of_target(case.target), options, fs, where, advance, case.finding)
-    if report.interrupted:
-        raise KeyboardInterrupt
-    others = [
-        finding
-        for finding in report.findings
-        if case.finding.id not in (finding.id, *finding.aliases)
-    ]
-    reproduced = len(others) < len(report.findings)
-    if not (reproduced or report.states_checked):
-        raise InconclusiveError("\n".join(report.inconclusive))
-    return Attempt(Confirmation(fs, platform.release(), reproduced), report.states_checked, others)
+
+    def confirm_program(program: Program, is_same: bool) -> Attempt:
+        with open_workspace(program, options) as workspace, ExitStack() as cleanup:
+            if fills:
+                return seek(FullDisk(workspace, fs, cleanup, effort))
+            return seek(ProgramPowerCuts(workspace, fs, cleanup, case.finding))
+
+    return in_its_project(case, path, confirm_program)
 
 
-def _confirm_machine(case: Case, path: Path, fs: str, effort: Effort, advance: Advance) -> Attempt:
-    """A machine's store runs on the simulated disk, so its calls are made again on the real one."""
+def _needs_no_crash(case: Case) -> bool:
+    ends = case.finding.operations[-1:]
+    return [crash.fault for crash in case.crashes] == ["kill"] and all(
+        op.kind == "cut" for op in ends
+    )
+
+
+def _confirm_machine(
+    case: Case, path: Path, fs: str, effort: Effort, seek: Callable[[Subject], Attempt]
+) -> Attempt:
+    """A machine's store does not run on the real disk. Its recorded calls are made there."""
     from faultfs.machine.replay import first_crash
 
     trace, crash, fails = first_crash(case, path)
-    with open_real_disk(fs) as disk:
-        reproduced, states = seek(disk, trace, crash, fails, effort, advance)
-    return Attempt(Confirmation(fs, platform.release(), reproduced), states, [])
+    effort = effort._replace(toward=replace(case.finding, operations=describe(trace, crash)))
+    with ExitStack() as cleanup:
+        until_crash = Trace(trace.base, trace.ops[: crash.cut])
+        return seek(PlayedPowerCuts(until_crash, fails, fs, cleanup, effort))
 
 
-def seek(
-    disk: RealDisk,
-    trace: Trace,
-    crash: Crash,
-    is_sought: Callable[[Tree], bool],
-    effort: Effort,
-    advance: Advance,
-) -> tuple[bool, int]:
-    """Play `trace` up to `crash`, and cut the power there. Also return the count of states."""
-    operations = describe(trace, crash)
-    start, trace = lay_out(disk, trace.base), Trace(trace.base, trace.ops[: crash.cut])
-    deadline, states = time.monotonic() + (effort.seconds or math.inf), 0
-    while states < effort.states and time.monotonic() < deadline:
-        random = Random(f"{effort.seed} {states}")
-        played = play(disk, start, trace, plan_toward(operations, random), random)
-        # An earlier cut would be judged against acknowledgements that it had not made.
-        since = played.returned[-1] if played.returned else 0
-        with closing(real_states(disk, played, random, effort.states - states, since)) as found:
-            for state in found:
-                states += 1
-                advance(states / effort.states, counted(states, "state"))
-                if not isinstance(state, str) and is_sought(state.tree):
-                    return True, states
-    return False, states
+def _seek(
+    sought: Finding, fs: str, where: RunOptions, advance: Advance, subject: Subject
+) -> Attempt:
+    report, _ = run(subject, where, advance)
+    if report.interrupted:
+        raise KeyboardInterrupt
+    others = [finding for finding in report.findings if not is_among(finding, {sought.id})]
+    reproduced = len(others) < len(report.findings)
+    states = sum(cell.states for cell in report.grid)
+    if report.inconclusive and not states:
+        raise InconclusiveError("\n".join(report.inconclusive))
+    return Attempt(Confirmation(fs, platform.release(), reproduced), states, others)

@@ -1,49 +1,167 @@
-"""The states that a real file system left, as a source for the engine's sweep."""
+"""The real file system as a source of states, for the engine's sweep."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+import time
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain, islice
+from random import Random
+from typing import Literal
 
+from msgspec import structs
+
+from faultfs.engine.changes import changes_of
+from faultfs.engine.judge import Failure, Judge
+from faultfs.engine.sweep import Trial
 from faultfs.explore import Crash, PowerLoss, State
-from faultfs.explore.space import CallFate
-from faultfs.kernel.real_recording import RealState
+from faultfs.kernel.blocklog import Image, epochs, sample_size
+from faultfs.kernel.explain import explain
+from faultfs.kernel.real_disk import RealDisk
+from faultfs.kernel.real_recording import RealRecording
 from faultfs.models import MODELS
+from faultfs.program.relocation import portable_tree
 from faultfs.trace.operations import Trace
 from faultfs.trace.tree import Tree
 
+_EXPLAIN_SECONDS = 5.0
 
-class RealPowerCuts(PowerLoss):
-    """A crash names a real state by its number, in `partial`."""
 
-    def __init__(self, trace: Trace, fs: str, real: Iterable[RealState]) -> None:
+class RealSpace(PowerLoss):
+    """A model's crashes, and beside them those that its real file system has left.
+
+    A real crash names only its files. Where one of the model's leaves the same, that one takes its
+    place, so that the engine can shrink it, name its cause and prove advice.
+    """
+
+    def __init__(self, trace: Trace, fs: str) -> None:
         super().__init__(trace, MODELS[fs])
-        self.seen: list[RealState] = []
-        self._real = real
+        self._trees: dict[int, Tree] = {}
+        self._origins: dict[tuple[int, int], tuple[Crash, Tree]] = {}
 
-    def states(self) -> Iterator[State]:
-        for state in self._real:
-            cuts = range(state.first[-1], state.last[-1] + 1)
-            crash = Crash("power", cuts.start, self.model.name, partial=len(self.seen))
-            self.seen.append(state)
-            yield State(crash, state.tree, state.tree.digest(), cuts)
+    def add(
+        self,
+        tree: Tree,
+        cuts: range,
+        kinds: Collection[int] = (),
+        fault: Literal["kill", "power"] = "power",
+    ) -> State:
+        """The state of files that the kernel has left."""
+        digest = tree.digest()
+        crash = Crash(fault, cuts.start, self.model.name, real=digest)
+        self._trees[digest] = tree
+        return State(crash, tree, digest, cuts, tuple(kinds))
 
     def image(self, crash: Crash) -> Tree:
-        return self.seen[crash.partial].tree
+        return super().image(crash) if crash.real is None else self._trees[crash.real]
 
     def at(self, crash: Crash, cut: int) -> Crash:
-        return Crash("power", cut, crash.model, partial=crash.partial)
-
-    def fates(self, crash: Crash) -> dict[int, CallFate]:
-        return {}
+        return super().at(crash, cut) if crash.real is None else structs.replace(crash, cut=cut)
 
     def sparing(self, crash: Crash, ops: Collection[int]) -> Crash:
-        return crash
+        spared = super().sparing(crash, ops)
+        if origin := self._origins.get(self._key(crash)):
+            self._origins.setdefault(self._key(spared), origin)
+        return spared
 
-    def shrink(self, crash: Crash, fails: Callable[[Crash], bool]) -> Crash:
-        return crash
+    def origin(self, crash: Crash) -> tuple[Crash, Tree]:
+        """The real state from which the engine came to `crash`, before any shrink."""
+        return self._origins[self._key(crash)] if crash.real is None else (crash, self.image(crash))
+
+    def _key(self, crash: Crash) -> tuple[int, int]:
+        return self.image(crash).digest(), crash.cut
+
+    def modelled(self, trial: Trial, failure: Failure, judge: Judge) -> tuple[Trial, Failure]:
+        """A failing trial, with the model's crash if one leaves the same files and fails too."""
+        tree, held = self.image(trial.question.crash), judge.cuts(trial.question.promise)
+        deadline = time.time() + _EXPLAIN_SECONDS
+        # A call that had only begun has forced nothing, so the cuts beside the state's count too.
+        first, last = trial.cuts[0], trial.cuts[-1]
+        for cut in (
+            cut for cut in dict.fromkeys((last, last - 1, first, first - 1)) if cut in held
+        ):
+            if not (crash := explain(self, cut, tree, deadline)):
+                continue
+            if (found := judge.result(self, crash)) is not None:
+                crash = self._fewest_losses(crash)
+                self._origins[self._key(crash)] = crash, tree
+                question = trial.question._replace(crash=crash)
+                return replace(trial, question=question, cuts=range(cut, cut + 1)), found
+        return trial, failure
+
+    def _fewest_losses(self, crash: Crash) -> Crash:
+        digest = self.image(crash).digest()
+        return self.shrink(crash, lambda other: self.image(other).digest() == digest)
 
 
-class RealSource:
-    kind_count, exhaustive = 0, False
+def places(trace: Trace) -> list[Hashable]:
+    """For each cut, the place in the program at which it falls. These are the kinds of state."""
+    named = zip(trace.ops, changes_of(trace), strict=True)
+    return ["start", *((type(op).__name__, op.site, change) for op, change in named)]
 
-    def __init__(self, space: RealPowerCuts) -> None:
-        self.cuts = range(len(space.trace.ops) + 1)
-        self.states = space.states
+
+class RealStates:
+    """The `StateSource` of one real recording. It mounts an image for each state that it gives."""
+
+    exhaustive = False
+
+    def __init__(
+        self,
+        disk: RealDisk,
+        recording: RealRecording,
+        space: RealSpace,
+        kinds: Sequence[Hashable],
+        is_new: Callable[[State], bool],
+        random: Random,
+    ) -> None:
+        """`kinds` numbers the places of all recordings alike. `is_new` weeds out repeats."""
+        self.kind_count = len(kinds)
+        self.cuts = range(len(recording.trace.ops) + 1)
+        self.mounts = self.repeats = 0
+        self.unreadable: list[str] = []
+        """Why an image did not mount, for each one that did not."""
+        self._disk, self._played, self._space, self._random = disk, recording.played, space, random
+        numbers = {kind: number for number, kind in enumerate(kinds)}
+        self._kinds = [numbers.get(place) for place in places(recording.trace)]
+        self._since, self._is_new = recording.since, is_new
+        self._images: list[Image] = []
+
+    def choose(self, untried: Collection[int], share: int, most: int) -> None:
+        """Take images for the `untried` kinds, and about `share` in all, but never above `most`."""
+        log, wanted, first = self._played.log, set(untried), []
+        flushed = [Image(run.start, (), run.stop) for run in epochs(log)]
+        self._random.shuffle(flushed)
+        for image in flushed:
+            if new := wanted & self._kinds_of(self._cuts_of(image)):
+                first.append(image)
+                wanted -= new
+        rest = (i for i in self._disk.images(log, self._random) if i not in first)
+        count = max(len(first), min(share, sample_size(log)))
+        late_enough = (image for image in chain(first, rest) if image.latest >= self._since)
+        self._images = list(islice(late_enough, min(count, most)))
+
+    def states(self) -> Iterator[State]:
+        with closing(self._disk.recover(self._images)) as recovered:
+            for image, tree in recovered:
+                self.mounts += 1
+                if isinstance(tree, str):
+                    self.unreadable.append(tree)
+                    continue
+                cuts = self._cuts_of(image)
+                state = self._space.add(
+                    portable_tree(tree, self._disk.root), cuts, sorted(self._kinds_of(cuts))
+                )
+                if self._is_new(state):
+                    yield state
+                else:
+                    self.repeats += 1
+
+    def _cuts_of(self, image: Image) -> range:
+        played, earliest = self._played, image.earliest
+        # A flush with no write before it changes nothing, so the image was there before it too.
+        while not image.extra and earliest > 1 and played.log[earliest - 2] is None:
+            earliest -= 1
+        first = 0 if earliest == 1 and not image.extra else played.cuts(earliest - 1)[-1]
+        return range(first, played.cuts(image.latest)[-1] + 1)
+
+    def _kinds_of(self, cuts: range) -> set[int]:
+        return {kind for cut in cuts if (kind := self._kinds[cut]) is not None}

@@ -27,9 +27,13 @@ def portable(trace: Trace, root: Path) -> Trace:
         return op if op.name is None else replace(op, name=outside(op.name))
 
     entries = trace.base.directory(OUTSIDE).entries
-    base = _relinked(trace.base, real, ROOT_NAME)
+    base = portable_tree(trace.base, root)
     base = base.replacing(OUTSIDE, Directory({outside(k): v for k, v in entries.items()}))
     return Trace(base, [changed(op) if isinstance(op, NameOp) else op for op in trace.ops])
+
+
+def portable_tree(tree: Tree, root: Path) -> Tree:
+    return _relinked(tree, str(root), ROOT_NAME)
 
 
 def placed(tree: Tree, root: Path) -> Tree:

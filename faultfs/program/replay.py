@@ -7,7 +7,7 @@ from contextlib import chdir
 from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import cast
+from typing import TypeVar, cast
 
 from msgspec import Struct, structs
 
@@ -21,7 +21,7 @@ from faultfs.engine.run import Run, Subject
 from faultfs.engine.sweep import Lane, Listed
 from faultfs.engine.tally import Place, Tally
 from faultfs.engine.words import operations
-from faultfs.errors import UsageError
+from faultfs.errors import InconclusiveError, UsageError
 from faultfs.explore import Crash, Space, space_of
 from faultfs.explore.space import CallFate
 from faultfs.faults import FAULTS
@@ -35,6 +35,8 @@ from faultfs.program.subject import ProgramSubject
 from faultfs.program.workspace import Workspace, open_workspace
 from faultfs.recorders import Recorded
 from faultfs.report.schema import Operation
+
+R = TypeVar("R")
 
 _MAX_AIMED_CRASHES = 8
 
@@ -54,35 +56,48 @@ def saved_of(case: Case, path: Path) -> Saved:
     return documents.typed(case.settings, Saved, f"The case {path}")
 
 
-def with_program(case: Case, path: Path, work: Callable[[Program], Replayed]) -> Replayed:
-    """Call `work` on the program that `case` names, in its folder and with its parameters."""
-    if not case.target:
-        return Replayed("inconclusive", "The case names no program. Run its test again.")
+def in_its_project(case: Case, path: Path, work: Callable[[Program, bool], R]) -> R:
+    """Call `work` on the program that `case` names, in its folder and with its parameters.
+
+    `work` is also told whether that is still the code that the case was made of.
+    """
     target = documents.typed(case.target, dict[str, str], f"The case {path}")
     saved, path = saved_of(case, path), path.resolve()
     made_in = saved.folder or target.get("absolute", "").removesuffix(target.get("scenario", ""))
 
-    def load_and_work() -> Replayed:
+    def load_and_work() -> R:
         try:
             program = Program.of_target(target, saved.options.timeout_seconds)
         except UsageError as error:
-            return Replayed("inconclusive", str(error))
+            raise InconclusiveError(str(error)) from None
         program = replace(program, params=saved.params, mode=saved.mode, repairs=saved.repairs)
         has_moved = Path(made_in or ".").resolve() != Path.cwd()
         if saved.outline is not None:
             is_same = project.is_same_subject(saved.outline, program.own_files(), has_moved)
         else:  # of format 1, in which only the case's place ties it to a project
             is_same = program.target == target or path.is_relative_to(Path.cwd())
-        replayed = work(program)
-        if replayed.status == "fixed" and not is_same:
-            detail = (
-                f"{program.name} here passes, but it is not the code that the case was made of."
-            )
-            return Replayed("inconclusive", f"{detail} Replay the case in its own project.")
-        return replayed
+        return work(program, is_same)
 
     with chdir(project.folder_of(made_in, path)):
         return with_params(saved.params, load_and_work)
+
+
+def with_program(case: Case, path: Path, work: Callable[[Program], Replayed]) -> Replayed:
+    """Replay by `work`, whose "fixed" holds only for the code that the case was made of."""
+    if not case.target:
+        return Replayed("inconclusive", "The case names no program. Run its test again.")
+
+    def replay_same(program: Program, is_same: bool) -> Replayed:
+        replayed = work(program)
+        if replayed.status != "fixed" or is_same:
+            return replayed
+        detail = f"{program.name} here passes, but it is not the code that the case was made of."
+        return Replayed("inconclusive", f"{detail} Replay the case in its own project.")
+
+    try:
+        return in_its_project(case, path, replay_same)
+    except InconclusiveError as error:
+        return Replayed("inconclusive", str(error))
 
 
 def replay(case: Case, path: Path, request: Request) -> Replayed:

@@ -14,7 +14,7 @@ from faultfs.engine.case import Case
 from faultfs.engine.causes import MAX_HANGS, Causes
 from faultfs.engine.changes import patterns
 from faultfs.engine.findings import Explainer
-from faultfs.engine.judge import OutOfTime
+from faultfs.engine.judge import Judge, OutOfTime
 from faultfs.engine.run import Run, RunOptions, Subject, run
 from faultfs.engine.sweep import Lane, Sweep, Trial, crash_lanes
 from faultfs.engine.tally import Place, Tally
@@ -48,7 +48,7 @@ _CHECKS_PER_TURN = 8
 _BATCH_SECONDS, _MAX_BATCH, _CLUSTER_BATCH = 0.05, 32, 64
 _CHECKS_TO_SHRINK = 12
 
-CHECK_REPAIRS = (
+_CHECK_REPAIRS = (
     "If it rightly repairs whatever it finds, say so with --check-repairs or "
     "@faultfs.checks.repairs_everything."
 )
@@ -105,7 +105,7 @@ class ProgramSubject(Subject):
 
     def prepare(self, run: Run) -> int:
         workspace, tally = self.workspace, run.tally
-        self.describe(tally)
+        self._describe(tally)
         workspace.budget_seconds = run.options.seconds or math.inf
         workspace.is_remote = run.options.scheduler is not None
         recorded = uncrashed.record(workspace)
@@ -135,7 +135,7 @@ class ProgramSubject(Subject):
             tally.count(place, "unchecked")
         return useful_workers(probed.checked.seconds, probed.cpu_seconds, probed.peak_bytes)
 
-    def describe(self, tally: Tally) -> None:
+    def _describe(self, tally: Tally) -> None:
         options, program = self.options, self.program
         if program.mode:
             tally.modes[program.mode] = Mode(setting=f"--param {program.mode}")
@@ -314,15 +314,18 @@ class ProgramSubject(Subject):
             lane.space.trace = self.judge.trace
 
     def conclude(self, run: Run) -> None:
-        tally = run.tally
-        self.judge.deadline = run.explain_by
-        if not tally.findings or run.options.baseline:
-            run.advance(None, "trying wrecked states")
-            challenge(self.judge, tally, CHECK_REPAIRS, self.program.check_is_exempt)
-        self.workspace.verify()
-        tally.doubts += self.workspace.doubts
+        self.require_able_check(run, self.judge)
         if self.options.unneeded_syncs:
-            tally.notes += self._unneeded_syncs(run)
+            run.tally.notes += self._unneeded_syncs(run)
+
+    def require_able_check(self, run: Run, judge: Judge) -> None:
+        """Show that the check can fail, and that it was given the states that were meant."""
+        judge.deadline = run.explain_by
+        if not run.tally.findings or run.options.baseline:
+            run.advance(None, "trying wrecked states")
+            challenge(judge, run.tally, _CHECK_REPAIRS, self.program.check_is_exempt)
+        self.workspace.verify()
+        run.tally.doubts += self.workspace.doubts
 
     def _unneeded_syncs(self, run: Run) -> list[str]:
         if "power" not in self.options.faults or self._causes:

@@ -31,6 +31,12 @@ def record(workspace: Workspace) -> Recorded:
     if recorded.gaps and not recorded.timed_out:
         failure = [f"The workload also failed:\n{recorded.failure}"] * bool(recorded.failure)
         raise InconclusiveError("\n".join(recorded.gaps + failure))
+    accept(workspace, recorded)
+    return recorded
+
+
+def accept(workspace: Workspace, recorded: Recorded) -> None:
+    """Raise unless the workload has succeeded, and note what it changed outside the root."""
     require_success("workload", recorded.failure, recorded.timed_out)
     workspace.outside = tuple(recorded.changed_outside)
     if workspace.options.ack_pattern and not recorded.trace.acked(len(recorded.trace.ops)):
@@ -38,7 +44,6 @@ def record(workspace: Workspace) -> Recorded:
             "No line of the workload's standard output matches --ack. Add 2>&1 if they go to "
             "standard error."
         )
-    return recorded
 
 
 def require_sound(workspace: Workspace, trace: Trace, real: Tree | None = None) -> Probed:

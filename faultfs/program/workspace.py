@@ -24,7 +24,7 @@ from faultfs.program.definition import Program
 from faultfs.program.options import Options
 from faultfs.recorders import Job, Recorded
 from faultfs.snapshot import read_tree, write_tree
-from faultfs.trace.operations import Ack, Trace
+from faultfs.trace.operations import Ack, Op, Trace
 from faultfs.trace.tree import Tree
 
 MAX_SETUP_FILES = 200_000
@@ -114,6 +114,13 @@ class Workspace:
     def is_in_focus(self, path: str) -> bool:
         return not self.options.focus or any(fnmatch(path, glob) for glob in self.options.focus)
 
+    def is_chatter(self, op: Op) -> bool:
+        """Whether this is a printed line that `--ack` does not pick."""
+        pattern = self.options.ack_pattern
+        return (
+            isinstance(op, Ack) and isinstance(op.value, str) and not re.search(pattern, op.value)
+        )
+
     # Checks
 
     @property
@@ -169,12 +176,12 @@ class Workspace:
         """Run the setup and record the workload, in a directory that is gone afterwards."""
         with self._root() as root:
             run_setup(self.program, root, self.options.timeout_seconds)
-            return self._record(self.program.workload, root, _read_setup(root), job)
+            return self.record_in(self.program.workload, root, _read_setup(root), job)
 
     def record_resume(self, image: Tree) -> Recorded:
         assert self.program.resume is not None
         with self._root() as root:
-            return self._record(self.program.resume, root, _written(image, root), {})
+            return self.record_in(self.program.resume, root, _written(image, root), {})
 
     def record_check(self, image: Tree, acked: list[Any]) -> Recorded:
         """Record the check's recovery from `image`."""
@@ -183,17 +190,17 @@ class Workspace:
             image = _written(image, root)
             if isinstance(check, str):
                 (root.parent / "acked").write_bytes(lines(acked))
-                return self._record(f"exec <../acked >&2\n{check}", root, image, {})
+                return self.record_in(f"exec <../acked >&2\n{check}", root, image, {})
             function: Callable[..., object] = check
             more = [] if self.program.reads else [acked]
-            return self._record(lambda path, _: function(path, *more), root, image, {})
+            return self.record_in(lambda path, _: function(path, *more), root, image, {})
 
     @contextmanager
     def _root(self) -> Iterator[Path]:
         with scratch(self.records_in or Path(gettempdir())) as folder:
             yield make_root(folder)
 
-    def _record(
+    def record_in(
         self, work: processes.Work, root: Path, base: Tree, job: dict[str, Any]
     ) -> Recorded:
         workload = work if isinstance(work, str) else processes.plain_function(work)
@@ -201,29 +208,27 @@ class Workspace:
         recorded = recorders.record(whole, self.recorder or self.options.recorder)
         self.recorder = recorded.recorder
         recorded = replace(recorded, trace=relocation.portable(recorded.trace, root))
-        pattern = self.options.ack_pattern
-        return _with_acks_picked(recorded, re.compile(pattern)) if pattern else recorded
+        return self._with_acks_picked(recorded) if self.options.ack_pattern else recorded
+
+    def _with_acks_picked(self, recorded: Recorded) -> Recorded:
+        """Keep the lines that match: their first group, if the pattern has one."""
+        ops, chatter = list(recorded.trace.ops), []
+        for index, op in enumerate(ops):
+            if self.is_chatter(op):
+                chatter.append(index)
+            elif isinstance(op, Ack) and isinstance(op.value, str):
+                match = re.search(self.options.ack_pattern, op.value)
+                if match and match.lastindex:
+                    value = next(group for group in match.groups() if group is not None)
+                    ops[index] = structs.replace(op, value=value)
+        trace, cuts = edited(Trace(recorded.trace.base, ops), {}, chatter)
+        return replace(recorded, trace=trace, injected_at=cuts[recorded.injected_at])
 
 
 def _written(image: Tree, root: Path) -> Tree:
     image = relocation.placed(image, root)
     write_tree(image, root)
     return image
-
-
-def _with_acks_picked(recorded: Recorded, pattern: re.Pattern[str]) -> Recorded:
-    """Keep the lines that match: their first group, if the pattern has one."""
-    ops, chatter = list(recorded.trace.ops), []
-    for index, op in enumerate(ops):
-        if isinstance(op, Ack) and isinstance(op.value, str):
-            if (match := pattern.search(op.value)) is None:
-                chatter.append(index)
-            elif match.lastindex:
-                ops[index] = structs.replace(
-                    op, value=next(g for g in match.groups() if g is not None)
-                )
-    trace, cuts = edited(Trace(recorded.trace.base, ops), {}, chatter)
-    return replace(recorded, trace=trace, injected_at=cuts[recorded.injected_at])
 
 
 @contextmanager

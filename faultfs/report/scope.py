@@ -44,8 +44,8 @@ def total(report: Report) -> str:
     summed, checked = _states_by_fault(report).total(), report.states_checked
     if summed > checked:
         return (
-            f"That makes {summed:,} states, of which {summed - checked:,} repeat another one "
-            f"under a second fault or file system. So {checked:,} had to be checked."
+            f"That makes {summed:,} states, of which {summed - checked:,} leave the same files "
+            f"as another. So {checked:,} had to be checked."
         )
     extra = f" Another {checked - summed:,} were checked outside the search." * (summed < checked)
     return f"That makes {counted(summed, 'state')}.{extra}"

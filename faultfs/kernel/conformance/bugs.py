@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from faultfs.kernel.blocklog import Played
-from faultfs.kernel.real_recording import RealState
+from faultfs.kernel.conformance.states import RealState
 from faultfs.trace.operations import Ack, Sync, Trace, Truncate
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import BLOCK, File, Tree

@@ -12,11 +12,11 @@ from faultfs.explore import Crash, PowerLoss
 from faultfs.kernel.blocklog import Played
 from faultfs.kernel.conformance.bugs import without_bugs
 from faultfs.kernel.conformance.sequences import SEQUENCES, Step, trace_of
+from faultfs.kernel.conformance.states import RealState, real_states
 from faultfs.kernel.explain import explain
 from faultfs.kernel.logging_disk import SECTOR
 from faultfs.kernel.player import lay_out, play
 from faultfs.kernel.real_disk import RealDisk
-from faultfs.kernel.real_recording import RealState, real_states
 from faultfs.kernel.writeback import WritebackPlan
 from faultfs.models import Model
 from faultfs.trace.operations import Trace

@@ -5,8 +5,8 @@ import pytest
 from faultfs.explore import PowerLoss
 from faultfs.kernel.blocklog import Image, Played
 from faultfs.kernel.conformance.bugs import UNCUT_TAIL, UNFLUSHED_SYNC, without_bugs
+from faultfs.kernel.conformance.states import RealState
 from faultfs.kernel.explain import explain
-from faultfs.kernel.real_recording import RealState
 from faultfs.models import MODELS
 from faultfs.trace.operations import Sync, Trace, Truncate, Write
 from faultfs.trace.recording import Recording

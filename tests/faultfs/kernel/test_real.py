@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from random import Random
 
@@ -16,23 +16,29 @@ from msgspec.structs import replace
 
 from faultfs import cli
 from faultfs.engine.case import Case, unpack
+from faultfs.engine.run import RunOptions
+from faultfs.engine.run import run as run_subject
+from faultfs.engine.words import describe
 from faultfs.explore import Crash, PowerLoss
 from faultfs.explore.state import LOST
-from faultfs.kernel.confirmation import Effort, seek
 from faultfs.kernel.conformance import litmus
 from faultfs.kernel.conformance.comparison import Conformance
 from faultfs.kernel.conformance.sequences import Step, trace_of
+from faultfs.kernel.conformance.states import real_states
 from faultfs.kernel.filesystems import FILE_SYSTEMS
+from faultfs.kernel.played import PlayedPowerCuts
 from faultfs.kernel.player import lay_out, play
+from faultfs.kernel.power_cuts import Effort
 from faultfs.kernel.real_disk import open_real_disk
-from faultfs.kernel.real_recording import real_states
 from faultfs.kernel.writeback import WritebackPlan
 from faultfs.models import MODELS
 from faultfs.report.folder import load_report
 from faultfs.report.schema import Confirmation
+from faultfs.report.verdict import doubts
 from faultfs.trace.operations import Chmod, Link, Rename, Sync, Write
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import OUTSIDE, ROOT
+from tests.faultfs.report.samples import finding
 
 pytestmark = pytest.mark.needs("root", "strace", "mkfs.ext4", "mkfs.xfs", "mkfs.btrfs")
 
@@ -90,18 +96,18 @@ def test_the_player_makes_every_kind_of_call():
 @pytest.mark.parametrize("fs", ["ext4", "btrfs"])
 def test_a_synced_replacement_passes(fs, tmp_path):
     status, report = run(tmp_path, LITMUS / "replace_full_sync.py", fs=fs)
-    assert (status, report.states_checked) == (cli.PASS, 40)
+    assert (status, report.grid[0].states) == (cli.PASS, 40)
     assert report.scope.distinct_states > 1
 
 
 def test_a_real_finding_is_the_simulated_one_and_replays(tmp_path):
     _, simulated = run(tmp_path / "model", LITMUS / "replace_no_dir_sync.py", fs="")
     status, real = run(tmp_path / "real", LITMUS / "replace_no_dir_sync.py")
-    (finding,) = real.findings
+    (found,) = real.findings
     assert status == cli.FINDING
-    assert (finding.id, finding.advice) in [(f.id, f.advice) for f in simulated.findings]
-    assert finding.confirmations == [Confirmation("ext4", platform.release(), True)]
-    assert cli.main(["replay", str(tmp_path / "real" / finding.case)]) == cli.FINDING
+    assert (found.id, found.advice) in [(f.id, f.advice) for f in simulated.findings]
+    assert found.confirmations == [Confirmation("ext4", platform.release(), True)]
+    assert cli.main(["replay", str(tmp_path / "real" / found.case)]) == cli.FINDING
 
 
 @pytest.mark.parametrize(("then", "status"), [("sync f", cli.PASS), ("true", cli.FINDING)])
@@ -110,11 +116,11 @@ def test_a_commands_lines_take_their_place_among_the_disks_flushes(then, status,
     step = f'printf $n 1<>f; date >"$TMPDIR/t"; rm "$TMPDIR/t"; {then}; echo $n'
     workload = f"for n in 1 2; do {step}; done"
     check = 'n=$(wc -l); [ "$(cat f)" = $n ] || [ "$(cat f)" = $((n + 1)) ]'
-    found, report = run(
+    ended, report = run(
         tmp_path, "--setup", "printf 0 >f", "--workload", workload, "--check", check
     )
-    assert found == status
-    assert {finding.kind for finding in report.findings} <= {"lost"}
+    assert ended == status
+    assert {found.kind for found in report.findings} <= {"lost"}
 
 
 def test_stores_through_a_map_get_a_verdict_and_a_case_that_replays(tmp_path):
@@ -122,7 +128,7 @@ def test_stores_through_a_map_get_a_verdict_and_a_case_that_replays(tmp_path):
     scenario.write_text(MAPPED.read_text())
     assert run(tmp_path / "model", scenario, fs="")[0] == cli.INCONCLUSIVE
     status, report = run(tmp_path / "real", scenario)
-    assert (status, [finding.kind for finding in report.findings]) == (cli.FINDING, ["corrupt"])
+    assert (status, [found.kind for found in report.findings]) == (cli.FINDING, ["corrupt"])
     case = tmp_path / "real" / report.findings[0].case
     assert set(unpack(Case.load(case).files).files()["pages"]) == {1, 2}
     assert cli.main(["replay", str(case)]) == cli.FINDING
@@ -150,11 +156,89 @@ def test_a_simulated_disks_crash_is_sought_by_playing_its_calls():
     trace = trace_of([Step("append", 3, 0, 0), Step("create", 0, 2, 0)])
     crash = Crash("power", 2, "xfs", fates={0: LOST, 1: LOST})  # the file is made, the append lost
     wanted = PowerLoss(trace, MODELS["xfs"]).image(crash).digest()
-    with open_real_disk("xfs") as disk:
-        found, _ = seek(
-            disk, trace, crash, lambda t: t.digest() == wanted, Effort(), lambda *_: None
-        )
-    assert found
+    effort = Effort(2000, toward=finding(operations=describe(trace, crash)))
+    with ExitStack() as cleanup:
+        subject = PlayedPowerCuts(trace, lambda t: t.digest() == wanted, "xfs", cleanup, effort)
+        report, _ = run_subject(subject, RunOptions())
+    assert [found.aliases for found in report.findings] == [[effort.toward.id]]
+
+
+def test_a_machines_case_is_confirmed(tmp_path, capsys):
+    argv = ["verify", "--plant=no-log-sync", "--mode=force-sync", "--fault=power", "--examples=3"]
+    assert cli.main([*argv, "--workers=1", f"--out={tmp_path}"]) == cli.FINDING
+    lost = next(found for found in load_report(tmp_path).findings if found.kind == "lost")
+    assert cli.main(["confirm", str(tmp_path / lost.case), "--states=200"]) == cli.FINDING
+
+
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
+def test_a_full_disk_is_confirmed_unless_the_write_needs_no_space(fs, tmp_path):
+    scenario, examples = tmp_path / "save.py", PROJECT / "docs/examples/programs"
+    scenario.write_text((examples / "settings_broken.py").read_text())
+    assert cli.main(["run", str(scenario), "--fault=enospc", f"--out={tmp_path}"]) == cli.FINDING
+    argv = ["confirm", str(tmp_path / load_report(tmp_path).findings[0].case), "--fs", fs]
+    assert cli.main(argv) == cli.FINDING
+    in_place = 'open(path, "r+" if path.exists() else "w") as file:\n        file.truncate(17)'
+    scenario.write_text(scenario.read_text().replace('open(path, "w") as file:', in_place))
+    assert cli.main([*argv, "--states=4"]) == cli.INCONCLUSIVE
+
+
+@pytest.mark.parametrize("name", ["replace_no_dir_sync", "mapped_pages"])
+def test_a_case_of_format_1_replays(name, monkeypatch, capsys):
+    monkeypatch.chdir(PROJECT)
+    assert cli.main(["replay", f"tests/faultfs/kernel/format-1/{name}.json"]) == cli.FINDING
+    assert "still failing" in capsys.readouterr().out
+
+
+# The safeguards of any other run. `SAVE` is durable only with SYNC=sync.
+
+SAVE = ["--setup", "echo 0 >f", "--workload", "echo 1 1<>f; $SYNC f; echo saved; echo chatter"]
+CHECK = "if grep -q saved; then grep -q 1 f; else grep -q '[01]' f; fi"
+
+
+def says(report, words):
+    return report.verdict == "inconclusive" and words in " ".join(doubts(report))
+
+
+def test_a_check_that_cannot_fail_gives_no_pass(tmp_path):
+    _, report = run(tmp_path, *SAVE, "--param=SYNC=true", "--check", "cat f; true", states=8)
+    assert says(report, "cannot fail")
+
+
+def test_a_check_that_flips_gives_no_finding(tmp_path):
+    check = f"{CHECK} || ! mkdir {tmp_path}/once"
+    _, report = run(tmp_path / "out", *SAVE, "--param=SYNC=true", "--check", check, states=8)
+    assert says(report, "both failed and passed")
+
+
+def test_a_check_that_hangs_is_a_finding(tmp_path):
+    check = ["--check", f"{CHECK} || sleep 60", "--timeout=3", "--fail-fast"]
+    _, report = run(tmp_path, *SAVE, "--param=SYNC=true", *check, states=4)
+    assert "hangs" in report.findings[0].summary
+
+
+def test_data_outside_the_root_gives_no_pass(tmp_path):
+    workload = f"echo 1 >f; echo 1 >{tmp_path}/outside; echo saved"
+    check = f"test -e f || true; grep -q 1 {tmp_path}/outside"
+    _, report = run(tmp_path / "out", "--workload", workload, "--check", check, states=8)
+    assert says(report, "outside")
+
+
+def test_a_read_picked_acks_and_parameters_work_and_a_baseline_knows_the_finding(tmp_path):
+    argv = [*SAVE, "--read=cat f", "--ack=saved", "--param=SYNC=sync,true"]
+    _, report = run(tmp_path / "old", *argv, states=8)
+    assert {cell.mode: cell.outcome for cell in report.grid} == {
+        "SYNC=sync": "pass",
+        "SYNC=true": "lost",
+    }
+    assert run(tmp_path / "new", *argv, "--baseline", tmp_path / "old", states=8)[0] == cli.PASS
+
+
+def test_shards_merge_to_one_verdict(tmp_path):
+    for index in (1, 2):
+        argv = [LITMUS / "replace_no_dir_sync.py", f"--shard={index}/2"]
+        run(tmp_path / str(index), *argv, states=16)
+    assert cli.main(["report", f"{tmp_path}/1", f"{tmp_path}/2", f"--out={tmp_path}"]) == 1
+    assert len(load_report(tmp_path).findings) == 1
 
 
 def test_litmus_outcomes_are_counted():

@@ -149,7 +149,7 @@ def test_what_was_never_seen_or_evaluated_counts_as_not_tested(render):
 
 @pytest.mark.parametrize(
     ("checked", "sentence"),
-    [(49, "That makes 49 states."), (20, "of which 29 repeat"), (50, "Another 1 ")],
+    [(49, "That makes 49 states."), (20, "of which 29 leave the same"), (50, "Another 1 ")],
 )
 def test_the_states_of_the_faults_add_up_to_those_of_the_verdict(checked, sentence):
     assert sentence in flat(markdown, run_report(states_checked=checked))
