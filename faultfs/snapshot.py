@@ -58,7 +58,7 @@ def read_file(path: Path) -> File:
     with open(path, "rb", buffering=0) as source:
         status = os.fstat(source.fileno())
         file = File(stat.S_IMODE(status.st_mode))
-        for start, end in _extents(source.fileno(), status.st_size):
+        for start, end in extents(source.fileno(), status.st_size):
             for offset in range(start, end, _CHUNK_BLOCKS * BLOCK):
                 length = min(_CHUNK_BLOCKS * BLOCK, end - offset)
                 file.write(offset, os.pread(source.fileno(), length, offset))
@@ -66,7 +66,8 @@ def read_file(path: Path) -> File:
     return file.copy()  # the copy's blocks are all in the shared layer
 
 
-def _extents(descriptor: int, size: int) -> Iterator[tuple[int, int]]:
+def extents(descriptor: int, size: int) -> Iterator[tuple[int, int]]:
+    """Where each stretch of data begins and ends. This moves the descriptor's offset."""
     end = 0
     while end < size:
         try:
@@ -149,7 +150,7 @@ def holds(path: Path | str, file: File) -> bool:
         if os.fstat(descriptor).st_size != file.size:
             return False
         chunks = {index // _CHUNK_BLOCKS for index in file.written()}
-        for start, end in _extents(descriptor, file.size):
+        for start, end in extents(descriptor, file.size):
             chunks.update(range(start // step, -(-end // step)))
         return all(
             os.pread(descriptor, step, chunk * step) == file.read(chunk * step, step)

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, compress
 from pathlib import Path
 
 from msgspec import structs
@@ -60,12 +60,15 @@ def without_outsiders(trace: Trace) -> Trace:
     """
     kept = insiders(trace)
     new_cut = list(accumulate(kept, initial=0))
-    ops = [
+    return Trace(trace.base, renumbered(compress(trace.ops, kept), new_cut))
+
+
+def renumbered(ops: Iterable[Op], new_cut: list[int]) -> tuple[Op, ...]:
+    """The operations of a trace that has gained or lost some, with the cuts that they name."""
+    return tuple(
         structs.replace(op, began=new_cut[op.began]) if isinstance(op, Sync) and op.began else op
-        for op, keep in zip(trace.ops, kept, strict=True)
-        if keep
-    ]
-    return Trace(trace.base, tuple(ops))
+        for op in ops
+    )
 
 
 def cut_without_outsiders(trace: Trace, cut: int) -> int:

@@ -13,8 +13,9 @@ from faultfs.faults import Call
 from faultfs.recorders.failing import Outcome
 from faultfs.recorders.python.names import error
 from faultfs.recorders.python.state import Process, Request
-from faultfs.recorders.python.table import OpenFile
-from faultfs.trace.operations import Allocate, Sync, Truncate, Write
+from faultfs.recorders.python.table import OpenFile, anonymous_file
+from faultfs.snapshot import write_blocks
+from faultfs.trace.operations import Allocate, Map, Sync, Truncate, Write
 from faultfs.trace.tree import ROOT, File
 
 if TYPE_CHECKING:
@@ -26,7 +27,12 @@ _HARMLESS_COMMANDS = {
     getattr(real_fcntl, f"F_{name}", None)
     for name in ("GETFD", "SETFD", "GETLK", "SETLK", "SETLKW", "NOCACHE")
 }
-_SYNC_WRITE_FLAGS = getattr(os, "RWF_DSYNC", 0) | getattr(os, "RWF_SYNC", 0)
+_DESCRIPTOR_COMMANDS = {
+    getattr(real_fcntl, f"F_{name}")
+    for name in ("DUPFD", "DUPFD_CLOEXEC", "GETFD", "SETFD", "GETFL")
+}
+_RWF_HIPRI, _RWF_DSYNC, _RWF_SYNC, _RWF_APPEND, _RWF_NOAPPEND = 0x1, 0x2, 0x4, 0x10, 0x20
+_WRITE_FLAGS = _RWF_HIPRI | _RWF_DSYNC | _RWF_SYNC | _RWF_APPEND | _RWF_NOAPPEND
 _DIRECT = getattr(os, "O_DIRECT", 0)
 _MAX_COPY_BYTES = 0x7FFFF000
 
@@ -37,7 +43,15 @@ def _file(process: Process, fd: int) -> OpenFile:
     return process.table.files[fd]
 
 
+def _usable(process: Process, fd: int) -> OpenFile:
+    file = _file(process, fd)
+    if file.only_names:
+        raise error(errno.EBADF)
+    return file
+
+
 def _outcome(process: Process, file: OpenFile, call: Call, name: str, site: str) -> Outcome:
+    process.look()
     outcome = None
     if process.injector and file.inode is not None and file.inode in process.inside:
         path, direct = process.relative(file.path), bool(file.flags & _DIRECT)
@@ -68,23 +82,28 @@ def change(process: Process, file: OpenFile, op: Write | Truncate | Allocate) ->
         process.note_change(file.path)
     times = file.node.stat_result
     times.st_mtime_ns = times.st_ctime_ns = time.time_ns()
-    for stand_in in process.table.maps.get(op.inode, ()):
+    if (stand_in := process.table.maps.get(op.inode)) is not None:
         if isinstance(op, Write):
             posix.pwrite(stand_in, op.data, op.offset)
         else:
             posix.ftruncate(stand_in, process.recording.live.file(op.inode).size)
 
 
-def show_in_map(process: Process, fd: int) -> None:
-    """Give the stand-in the file's content, now and from now on, since it is to be mapped."""
-    file = _file(process, fd)
-    if not file.mapped:
-        process.audit_descriptor(fd)
-        inode, content = _content(process, file)
-        posix.ftruncate(fd, content.size)
-        posix.pwrite(fd, content.read(), 0)
-        process.table.maps.setdefault(inode, []).append(posix.dup(fd))
-        file.mapped = True
+def show_in_map(process: Process, fd: int, stores: bool) -> None:
+    """Make `fd` lead to the file's content, now and from now on, since it is to be mapped."""
+    file, table = _file(process, fd), process.table
+    inode, content = _content(process, file)
+    if stores and not process.looks:
+        raise process.refusal(f"a writable memory map of {process.relative(file.path)}")
+    process.audit_descriptor(fd)
+    if inode not in table.maps:
+        table.maps[inode] = anonymous_file()
+        write_blocks(table.maps[inode], content, content.written())
+    posix.dup2(table.maps[inode], fd, posix.get_inheritable(fd))
+    file.mapped = True
+    if stores and inode not in table.stored_into:
+        table.stored_into[inode] = file
+        process.recording.emit(Map(inode, site=process.site()))
 
 
 def _read(process: Process, fd: int, length: int, offset: int | None) -> bytes:
@@ -94,7 +113,7 @@ def _read(process: Process, fd: int, length: int, offset: int | None) -> bytes:
     if not file.readable:
         raise error(errno.EBADF)
     _, content = _content(process, file)
-    if process.injector:
+    if process.injector or process.table.stored_into:
         _begin(process, file, Call("read"))
     data = content.read(file.offset if offset is None else offset, length)
     if offset is None:
@@ -121,16 +140,20 @@ def _write(process: Process, fd: int, data: bytes, offset: int | None, flags: in
         raise error(errno.EBADF)
     if not data:
         return 0
+    if flags & ~_WRITE_FLAGS:
+        raise error(errno.EOPNOTSUPP)
+    if flags & _RWF_APPEND and flags & _RWF_NOAPPEND:
+        raise error(errno.EINVAL)
     inode, content = _content(process, file)
     start = file.offset if offset is None else offset
-    if file.flags & os.O_APPEND or flags & getattr(os, "RWF_APPEND", 0):
+    if flags & _RWF_APPEND or (file.flags & os.O_APPEND and not flags & _RWF_NOAPPEND):
         start = content.size  # on Linux, even for `pwrite`
     site, count = _begin(process, file, Call("write", start, len(data), content.size))
     data = data[:count]
     change(process, file, Write(inode, start, data, site=site))
     if offset is None:
         file.offset = start + len(data)
-    if file.flags & (os.O_SYNC | os.O_DSYNC) or flags & _SYNC_WRITE_FLAGS:
+    if file.flags & (os.O_SYNC | os.O_DSYNC) or flags & (_RWF_DSYNC | _RWF_SYNC):
         process.recording.emit(Sync(inode, "write", site=site))
     return len(data)
 
@@ -174,7 +197,7 @@ def pwritev(
 
 
 def lseek(process: Process, fd: int, position: int, whence: int, /) -> int:
-    file = _file(process, fd)
+    file = _usable(process, fd)
     node = None if file.inode is None else process.recording.live.nodes[file.inode]
     size = node.size if isinstance(node, File) else 0
     if whence in (os.SEEK_DATA, os.SEEK_HOLE):  # a file system may call all of a file data
@@ -192,16 +215,19 @@ def lseek(process: Process, fd: int, position: int, whence: int, /) -> int:
 
 
 def ftruncate(process: Process, fd: int, length: int, /) -> None:
-    file = _file(process, fd)
-    if length < 0 or not file.writable:
+    if length < 0 or not (file := _usable(process, fd)).writable:
         raise error(errno.EINVAL)
+    resize(process, file, length)
+
+
+def resize(process: Process, file: OpenFile, length: int) -> None:
     inode, content = _content(process, file)
     site, _ = _begin(process, file, Call.resizing("truncate", content.size, length))
     change(process, file, Truncate(inode, length.__index__(), site=site))
 
 
 def posix_fallocate(process: Process, fd: int, offset: int, length: int, /) -> None:
-    file = _file(process, fd)
+    file = _usable(process, fd)
     if offset < 0 or length <= 0:
         raise error(errno.EINVAL)
     if not file.writable:
@@ -217,14 +243,17 @@ def posix_fallocate(process: Process, fd: int, offset: int, length: int, /) -> N
 
 
 def _sync(process: Process, fd: int, kind: Literal["fsync", "fdatasync"]) -> None:
-    file = _file(process, fd)
+    file = _usable(process, fd)
     if file.inode is None:
         return
     site = process.site()
     outcome = _outcome(process, file, Call("sync"), kind, site)
     process.recording.emit(Sync(file.inode, kind, failed=bool(outcome.error), site=site))
     if outcome.evicts:
-        evict(process.recording)
+        for op in evict(process.recording):
+            if (stand_in := process.table.maps.get(op.inode)) is not None:
+                indexes = [index for index, _ in op.blocks]
+                write_blocks(stand_in, process.recording.live.file(op.inode), indexes)
     if outcome.error:
         raise error(outcome.error)
 
@@ -238,6 +267,7 @@ def fdatasync(process: Process, fd: int) -> None:
 
 
 def sync(process: Process) -> None:
+    process.look()
     process.recording.emit(Sync(ROOT, "all", site=process.site()))
 
 
@@ -306,9 +336,12 @@ def _appends(process: Process, fd: int) -> bool:
 
 
 def sendfile(process: Process, out_fd: int, in_fd: int, offset: int | None, count: int) -> int:
-    if _appends(process, out_fd):
+    source, target = map(process.table.files.get, (in_fd, out_fd))
+    if (source and not source.readable) or (target and not target.writable):
+        raise error(errno.EBADF)
+    if _appends(process, out_fd) or (source and count and source.is_directory):
         raise error(errno.EINVAL)
-    return _copy(process, in_fd, out_fd, count, offset, None)
+    return _copy(process, in_fd, out_fd, count, offset, None) if count else 0
 
 
 def copy_file_range(
@@ -319,13 +352,27 @@ def copy_file_range(
     offset_src: int | None = None,
     offset_dst: int | None = None,
 ) -> int:
-    if _appends(process, dst):
+    source, target = ends = [process.table.files.get(fd) for fd in (src, dst)]
+    if any(end and end.only_names for end in ends):
         raise error(errno.EBADF)
+    if any(end and end.is_directory for end in ends):
+        raise error(errno.EISDIR)
+    if (
+        (source and not source.readable)
+        or (target and not target.writable)
+        or _appends(process, dst)
+    ):
+        raise error(errno.EBADF)
+    if source and target and source.node is target.node:
+        start = source.offset if offset_src is None else offset_src
+        to = target.offset if offset_dst is None else offset_dst
+        if abs(start - to) < min(count, _content(process, source)[1].size - start):
+            raise error(errno.EINVAL)  # the two ranges overlap
     return _copy(process, src, dst, count, offset_src, offset_dst)
 
 
 def flock(process: Process, fd: int, operation: int, /) -> None:
-    file, wanted = _file(process, fd), operation & ~real_fcntl.LOCK_NB
+    file, wanted = _usable(process, fd), operation & ~real_fcntl.LOCK_NB
     file.lock = 0
     process.unlocked.notify_all()
     if wanted == real_fcntl.LOCK_UN:
@@ -342,13 +389,15 @@ def flock(process: Process, fd: int, operation: int, /) -> None:
 
 def fcntl(process: Process, fd: int, command: int, argument: Any = 0, /) -> Any:
     file = _file(process, fd)
+    if file.only_names and command not in _DESCRIPTOR_COMMANDS:
+        raise error(errno.EBADF)
     if command in _FULL_SYNCS:
         _sync(process, fd, "fsync")
         return 0
     if command == real_fcntl.F_GETFL:
         return file.flags & ~(os.O_CREAT | os.O_EXCL | os.O_TRUNC | os.O_CLOEXEC)
     if command == real_fcntl.F_SETFL:
-        settable = os.O_APPEND | os.O_NONBLOCK
+        settable = os.O_APPEND | os.O_NONBLOCK | _DIRECT  # Linux ignores O_SYNC and O_DSYNC here
         file.flags = file.flags & ~settable | argument & settable
         return 0
     if command in (real_fcntl.F_DUPFD, real_fcntl.F_DUPFD_CLOEXEC):
@@ -361,4 +410,5 @@ def fcntl(process: Process, fd: int, command: int, argument: Any = 0, /) -> Any:
 
 
 def ioctl(process: Process, fd: int, *_: object) -> None:
+    _usable(process, fd)
     raise error(errno.ENOTTY)  # as on a file system without reflinks or flags

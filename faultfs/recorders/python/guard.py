@@ -56,10 +56,10 @@ def _map(process: Process, descriptor: int, length: int, access: int, offset: in
     file = process.table.files.get(descriptor)
     if file is None:
         return ""
-    if access not in (mmap.ACCESS_READ, mmap.ACCESS_COPY):
+    if access not in (mmap.ACCESS_READ, mmap.ACCESS_COPY):  # its `flush` would go unseen
         return f"a writable memory map of {process.relative(file.path)}"
     with process.lock:
-        descriptors.show_in_map(process, descriptor)
+        descriptors.show_in_map(process, descriptor, stores=False)
     return ""
 
 

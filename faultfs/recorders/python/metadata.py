@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pyfakefs.fake_file import FakeDirectory, FakeFile
 
+from faultfs.recorders.modes import ACCESS_ACL, DEFAULT_ACL
 from faultfs.recorders.python.names import Place, error
 from faultfs.recorders.python.paths import AnyPath, existing, locate, permits
 from faultfs.recorders.python.state import Process
@@ -30,6 +31,15 @@ def _place(process: Process, path: AnyPath | int, dir_fd: int | None, follow: bo
         raise process.refusal("this use of a descriptor of a real file")
     file = process.table.files[path]
     return Place(file.path, process.names.fake.root, "", file.node)
+
+
+def _require_access(process: Process, path: object) -> None:
+    if (
+        isinstance(path, int)
+        and path in process.table.files
+        and process.table.files[path].only_names
+    ):
+        raise error(errno.EBADF)
 
 
 def _is_real(process: Process, path: object) -> bool:
@@ -125,6 +135,7 @@ def _directory(process: Process, place: Place) -> FakeDirectory:
 
 def listdir(process: Process, path: AnyPath | int | None = None) -> list[str | bytes]:
     path = "." if path is None else path
+    _require_access(process, path)
     place = _place(process, path, None, True)
     process.begin("open", place)
     folder = _directory(process, place)
@@ -216,6 +227,7 @@ def umask(process: Process, mask: int, /) -> int:
 
 def _changing(process: Process, path: AnyPath | int, dir_fd: int | None, follow: bool) -> FakeFile:
     """The node whose attributes change. Those of a real directory change only in its mirror."""
+    _require_access(process, path)
     place = _place(process, path, dir_fd, follow)
     node = existing(place)
     if modes.S_ISREG(node.st_mode):
@@ -289,8 +301,32 @@ def utime(
         fake.st_atime_ns, fake.st_mtime_ns = ns or (fake.st_ctime_ns, fake.st_ctime_ns)
 
 
+def setxattr(
+    process: Process,
+    path: AnyPath | int,
+    attribute: AnyPath,
+    value: bytes,
+    flags: int = 0,
+    *,
+    follow_symlinks: bool = True,
+) -> None:
+    """Of an access control list, only the modes that it gives are kept."""
+    name = os.fsdecode(attribute)
+    inode = process.names.inodes.get(_changing(process, path, None, follow_symlinks))
+    if inode is None or name not in (ACCESS_ACL, DEFAULT_ACL):
+        raise error(errno.ENOTSUP)
+    if (mode := process.modes.set_acl(inode, name, bytes(value))) is not None:
+        chmod(process, path, mode)
+
+
+def removexattr(
+    process: Process, path: AnyPath | int, attribute: AnyPath, *, follow_symlinks: bool = True
+) -> None:
+    setxattr(process, path, attribute, b"", follow_symlinks=follow_symlinks)
+
+
 def getxattr(process: Process, *_: object, **__: object) -> None:
     raise error(errno.ENOTSUP)  # as on a file system without extended attributes or flags
 
 
-listxattr = setxattr = removexattr = chflags = lchflags = getxattr
+listxattr = chflags = lchflags = getxattr

@@ -46,6 +46,8 @@ class Names:
         """The nodes that the recording holds."""
         self.real: dict[FakeFile, str] = {self.fake.root: "/"}
         """The nodes that mirror a real path, which the process has not changed."""
+        self.linkable: set[FakeFile] = set()
+        """The files without a name that may get one: a removed file may not."""
         self._seen: set[tuple[FakeDirectory, str]] = set()
         self._opened = opened
         self.top = self._mount(tree)

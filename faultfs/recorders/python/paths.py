@@ -13,7 +13,7 @@ from pyfakefs.fake_file import FakeDirectory, FakeFile
 from faultfs.recorders.python import descriptors
 from faultfs.recorders.python.names import Place, error
 from faultfs.recorders.python.state import Process
-from faultfs.recorders.python.table import OpenFile
+from faultfs.recorders.python.table import O_PATH, OpenFile
 from faultfs.trace.operations import Link, Remove, Rename, Truncate
 from faultfs.trace.tree import OUTSIDE
 
@@ -87,21 +87,31 @@ def _touch(process: Process, *places: Place) -> None:
         times.st_mtime_ns = times.st_ctime_ns = time.time_ns()
 
 
-def _masked(process: Process, mode: int) -> int:
-    return stat.S_IMODE(mode) & ~process.names.fake.umask
+def _new_mode(process: Process, parent: FakeFile, kind: int, asked: int) -> int:
+    inode, umask = process.names.inodes.get(parent, OUTSIDE), process.names.fake.umask
+    return kind | process.modes.of_new(inode, asked, umask, kind == stat.S_IFDIR)
 
 
 def open(
     process: Process, path: AnyPath, flags: int, mode: int = 0o777, *, dir_fd: int | None = None
 ) -> int:
+    if flags & O_PATH:
+        flags &= O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
+    unnamed = flags & _TMPFILE == _TMPFILE
+    if (flags & os.O_CREAT and flags & os.O_DIRECTORY) or (unnamed and not flags & os.O_ACCMODE):
+        raise error(errno.EINVAL)
     exclusive = flags & os.O_CREAT and flags & os.O_EXCL
     place = locate(process, path, dir_fd, not (exclusive or flags & os.O_NOFOLLOW))
-    if flags & _TMPFILE == _TMPFILE:
+    if unnamed:
         place = _create_unnamed(process, place, mode)
+        if not flags & os.O_EXCL:
+            process.names.linkable.add(existing(place))
     elif flags & os.O_CREAT and (exclusive or place.node is None):
         if os.fsdecode(path).endswith("/"):
             raise error(errno.EISDIR)
-        place = _create(process, place, "create", stat.S_IFREG | _masked(process, mode))
+        place = _create(
+            process, place, "create", _new_mode(process, place.parent, stat.S_IFREG, mode)
+        )
     elif _stays_real(process, place, flags):
         return posix.open(process.names.real[existing(place)], flags & ~os.O_CREAT)
     else:
@@ -128,7 +138,7 @@ def _create_unnamed(process: Process, place: Place, mode: int) -> Place:
     if not permits(process, folder, os.W_OK):
         raise error(errno.EACCES)
     site = process.begin("create", place)
-    node = process.names.new_node("", stat.S_IFREG | _masked(process, mode))
+    node = process.names.new_node("", _new_mode(process, folder, stat.S_IFREG, mode))
     node.st_dev = folder.st_dev
     _register(process, place, node, process.names.inodes.get(folder, OUTSIDE), None, site)
     return Place(f"{place.path}/(unnamed)", folder, "", node)
@@ -143,7 +153,7 @@ def _open_existing(process: Process, place: Place, flags: int) -> int:
             raise error(errno.EISDIR)
     elif flags & os.O_DIRECTORY:
         raise error(errno.ENOTDIR)
-    elif stat.S_ISLNK(node.st_mode):
+    elif stat.S_ISLNK(node.st_mode) and not file.only_names:
         raise error(errno.ELOOP)
     if not permits(process, node, os.R_OK * file.readable | os.W_OK * _changes(flags)):
         raise error(errno.EACCES)
@@ -168,7 +178,9 @@ def truncate(process: Process, path: AnyPath | int, length: int) -> None:
 
 def mkdir(process: Process, path: AnyPath, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
     place = locate(process, os.fsdecode(path).rstrip("/") or path, dir_fd, follow=False)
-    _create(process, place, "mkdir", stat.S_IFDIR | _masked(process, mode))
+    made = _create(process, place, "mkdir", _new_mode(process, place.parent, stat.S_IFDIR, mode))
+    inodes = process.names.inodes
+    process.modes.made_directory(inodes.get(place.parent, OUTSIDE), inodes[existing(made)])
 
 
 def symlink(
@@ -203,9 +215,12 @@ def link(
         raise error(errno.EEXIST)
     if isinstance(node, FakeDirectory):
         raise error(errno.EPERM)
+    if not node.st_nlink and node not in process.names.linkable:
+        raise error(errno.ENOENT)
     site = process.begin("create", old, new, name="link")
     inode = process.own(old)
     assert inode is not None
+    process.names.linkable.discard(node)
     process.names.add(new, node)
     process.recording.emit(Link(*process.names.entry(new), inode, site=site))
     _arrive(process, new, node)

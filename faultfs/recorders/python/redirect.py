@@ -16,9 +16,9 @@ import shutil
 import sys
 from abc import ABCMeta
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
-from faultfs.recorders.python import descriptors, guard, metadata, paths, streams
+from faultfs.recorders.python import descriptors, guard, maps, metadata, paths, streams
 from faultfs.recorders.python.aliases import Alias, Finder
 from faultfs.recorders.python.state import Process
 
@@ -121,12 +121,26 @@ class _AnyFileIO(ABCMeta):
         return super().__instancecheck__(instance)
 
 
+class _AnyMap(ABCMeta):
+    def __instancecheck__(cls, instance: object) -> bool:
+        if cls is Map:
+            return isinstance(instance, maps.RealMap)
+        return super().__instancecheck__(instance)
+
+
 class FileIO(streams.RawFile, metaclass=_AnyFileIO):
     def __init__(self, *args: Any, **keywords: Any) -> None:
         self.attach(current(), *args, **keywords)
 
 
+class Map(maps.RecordedMap, metaclass=_AnyMap):
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        return cls.attached(current(), *args, **keywords)
+
+
 def _exit(process: Process, status: int) -> NoReturn:
+    with process.lock:
+        process.look()
     process.audit_descriptors()
     posix._exit(status)
 
@@ -161,7 +175,7 @@ def _replacements() -> dict[int, object]:
     redirects: dict[int, object] = {
         id(real): Redirect(real, handler) for real, handler in handlers.items()
     }
-    return redirects | {id(streams.RealFileIO): FileIO}
+    return redirects | {id(streams.RealFileIO): FileIO, id(maps.RealMap): Map}
 
 
 _REPLACEMENTS = _replacements()

@@ -1,5 +1,6 @@
 """Records a workload in a child process, so that its threads and its state end with it."""
 
+import atexit
 import errno
 import json
 import os
@@ -15,6 +16,8 @@ from faultfs import processes as processes
 from faultfs.errors import UsageError
 from faultfs.recorders import Job, Recorded, Workload
 from faultfs.recorders.injections import Injections
+from faultfs.recorders.looks import UNORDERED_STORES, Looks
+from faultfs.recorders.modes import default_acls
 from faultfs.recorders.outside import (
     changed_since,
     cut_without_outsiders,
@@ -48,9 +51,10 @@ def record(job: Job) -> Recorded:
     started_ns = time.time_ns()
     root = os.path.realpath(job.root)
     environment = processes.environment(Path(root))
+    acls = default_acls(job.base, Path(root))
     with Tripwire(root) as tripwire, tempfile.TemporaryFile() as spool:
         ended = processes.run(
-            lambda: _live(job, workload, environment, spool.fileno()),
+            lambda: _live(job, workload, environment, acls, spool.fileno()),
             tripwire.start,
             timeout_seconds=job.timeout_seconds,
             environment=job.environment,
@@ -82,6 +86,7 @@ def record(job: Job) -> Recorded:
         injected_at=cut_without_outsiders(whole, min(news["hit"], default=0)),
         changed_outside=data_outside(news["outside"], Path(root)),
         left_running=ended.left_running,
+        notes=[UNORDERED_STORES] * any(isinstance(op, Write) and op.mapped for op in whole.ops),
     )
 
 
@@ -117,7 +122,9 @@ class _Spooled(Recording):
         self.send("op", op)
 
 
-def _live(job: Job, workload: Workload, environment: dict[str, str], spool: int) -> None:
+def _live(
+    job: Job, workload: Workload, environment: dict[str, str], acls: dict[str, bytes], spool: int
+) -> None:
     """The child's life. It stays redirected for its threads and `atexit` handlers."""
     recording = _Spooled(job.base, spool)
     send = recording.send
@@ -127,7 +134,9 @@ def _live(job: Job, workload: Workload, environment: dict[str, str], spool: int)
         lambda gap: send("gap", gap),
         Faults(job, recording, send) if job.plan or job.injection else None,
         report_outside=lambda path: send("outside", path),
+        acls=acls,
     )
+    process.looks = Looks(recording)
     process.names.cwd = process.names.top
     os.environ.update(environment)
     tempfile.tempdir = None
@@ -135,7 +144,13 @@ def _live(job: Job, workload: Workload, environment: dict[str, str], spool: int)
     def ack(value: object) -> None:
         copy = json.loads(json.dumps(value))
         with process.lock:
+            process.look()
             recording.emit(Ack(copy, site=process.site()))
+
+    @atexit.register  # before the workload's own handlers, so it runs after them
+    def look_last() -> None:
+        with process.lock:
+            process.look()
 
     temporary = [environment["TMPDIR"]] if "TMPDIR" in environment else []
     allow_changes_only_below([os.curdir, *temporary, "/dev"])

@@ -1,6 +1,7 @@
 """What the kernel would know of the recorded process."""
 
 import errno
+import os
 import posix
 import stat
 import sys
@@ -16,6 +17,8 @@ from pyfakefs.fake_file import FakeFile
 
 from faultfs.faults import Call, CallKind
 from faultfs.recorders.failing import Outcome
+from faultfs.recorders.looks import Looks
+from faultfs.recorders.modes import Modes
 from faultfs.recorders.outside import adopt
 from faultfs.recorders.python.names import Names, Place, error
 from faultfs.recorders.python.table import Table
@@ -54,6 +57,7 @@ class Process:
         injector: Injector | None = None,
         sites: bool = True,
         report_outside: Callable[[str], object] = str,
+        acls: dict[str, bytes] | None = None,
     ) -> None:
         self.recording, self.injector = recording, injector
         self._report_gap, self._sites = report_gap, sites
@@ -62,6 +66,9 @@ class Process:
         self.names = Names(recording.live, root, self.table.node)
         self.inside = set(self.names.inodes.values())
         """The inodes that are, or once were, under the root."""
+        self.modes = Modes(recording.live, acls or {})
+        self.looks: Looks | None = None
+        """Without this, a shared and writable map is refused."""
         self.dead = False
         self.lock = threading.RLock()
         """Held for each whole call, so the trace has the order in which threads really ran."""
@@ -72,8 +79,19 @@ class Process:
     def site(self) -> str:
         return site_of(sys._getframe()) if self._sites else ""
 
+    def look(self) -> None:
+        """Emit what has been stored through maps. Each call and each ack does this first."""
+        if self.looks and (files := self.table.stored_into):
+            stand_ins = {inode: self.table.maps[inode] for inode in files}
+            for write in self.looks.look(stand_ins, threading.active_count() > 1, self.site()):
+                self.recording.emit(write)
+                self.note_change(files[write.inode].path)
+            for stand_in in stand_ins.values():
+                posix.lseek(stand_in, 0, os.SEEK_SET)  # another offset would mean native use
+
     def begin(self, kind: CallKind, *places: Place, name: str = "") -> str:
         """Start a call on names, which may meet an error, and return its site."""
+        self.look()
         site = self.site()
         if self.injector and any(self.names.is_inside(place.path) for place in places):
             path = self.relative(places[-1].path)

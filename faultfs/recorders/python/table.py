@@ -12,8 +12,11 @@ import tempfile
 from dataclasses import dataclass
 from itertools import cycle
 
-from pyfakefs.fake_file import FakeFile
+from pyfakefs.fake_file import FakeDirectory, FakeFile
 
+from faultfs.recorders import memory_file
+
+O_PATH = getattr(os, "O_PATH", 0)
 _real_fcntl = fcntl.fcntl
 SCRATCH = tempfile.gettempdir()
 
@@ -35,28 +38,40 @@ class OpenFile:
     offset: int = 0
     lock: int = 0
     mapped: bool = False
+    """Its stand-in holds the file's content, so that only `Table.maps` can tell what changed it."""
+
+    @property
+    def only_names(self) -> bool:
+        """It was opened with `O_PATH`, and so gives no access to the file itself."""
+        return bool(self.flags & O_PATH)
+
+    @property
+    def is_directory(self) -> bool:
+        return isinstance(self.node, FakeDirectory)
 
     @property
     def readable(self) -> bool:
-        return self.flags & os.O_ACCMODE != os.O_WRONLY
+        return self.flags & os.O_ACCMODE in (os.O_RDONLY, os.O_RDWR) and not self.only_names
 
     @property
     def writable(self) -> bool:
-        return self.flags & os.O_ACCMODE != os.O_RDONLY
+        return self.flags & os.O_ACCMODE in (os.O_WRONLY, os.O_RDWR)
 
 
 class Table:
     def __init__(self) -> None:
         self.files: dict[int, OpenFile] = {}
-        self.maps: dict[int | None, list[int]] = {}
-        """By inode, the stand-ins that are mapped and so must follow the file's content."""
+        self.maps: dict[int, int] = {}
+        """By inode, the one stand-in that all its maps share, which follows the file's content."""
+        self.stored_into: dict[int, OpenFile] = {}
+        """By inode, those files of which a map is shared and writable."""
 
     def node(self, descriptor: int) -> FakeFile | None:
         file = self.files.get(descriptor)
         return file.node if file else None
 
     def add(self, file: OpenFile) -> int:
-        low = _anonymous_file()
+        low = anonymous_file()
         try:
             posix.ftruncate(low, 1)  # something to read, so that a read leaves a mark too
             posix.utime(low, (0, 0))
@@ -80,15 +95,16 @@ class Table:
         return bool(offset) if self.files[descriptor].mapped else any(marks)
 
     def close_all(self) -> None:
-        for descriptor in [*self.files, *(each for same in self.maps.values() for each in same)]:
+        for descriptor in [*self.files, *self.maps.values()]:
             posix.closerange(descriptor, descriptor + 1)  # C code may have closed it
         self.files.clear()
         self.maps.clear()
+        self.stored_into.clear()
 
 
-def _anonymous_file() -> int:
-    if hasattr(posix, "memfd_create"):
-        return posix.memfd_create("faultfs")
+def anonymous_file() -> int:
+    if memory_file.AVAILABLE:
+        return memory_file.memory_file("faultfs")
     path = f"{SCRATCH}/faultfs-{os.urandom(8).hex()}"
     descriptor = posix.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     posix.unlink(path)

@@ -3,9 +3,12 @@
 import contextlib
 import json
 import os
+from itertools import accumulate
+from typing import NamedTuple
 
+from faultfs.recorders.outside import renumbered
 from faultfs.recorders.strace.journal import Journal
-from faultfs.trace.operations import Ack
+from faultfs.trace.operations import Ack, Op, Trace
 
 ACK_DESCRIPTOR = -0xACC
 """No file has this number, so the workload can neither close it nor run out of room in it."""
@@ -18,16 +21,38 @@ def acknowledge(value: object) -> None:
         os.write(ACK_DESCRIPTOR, data)
 
 
+class _Unseen(NamedTuple):
+    """Stands in an `Ack` for the lines that end within these bytes of the output."""
+
+    start: int
+    end: int
+
+
+def _text(line: bytes | bytearray) -> str:
+    return line.decode(errors="surrogateescape")
+
+
 class Terminal:
-    """Each line that a command prints is acknowledged by the write that ends it."""
+    """Each line that a command prints is acknowledged by the write that ends it.
+
+    strace does not show the data of a `splice` from a pipe. From the first such call on, only the
+    lengths are followed, and the lines are taken afterwards from what reached the terminal.
+    """
 
     def __init__(self, journal: Journal, path: str) -> None:
         self.path = path
         self._journal = journal
         self._line = bytearray()
+        self.written_bytes = 0
         self.line_count = 0
+        self.has_unseen = False
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes, length: int) -> None:
+        start, self.written_bytes = self.written_bytes, self.written_bytes + length
+        self.has_unseen |= len(data) < length
+        if self.has_unseen:
+            self._journal.emit(Ack(_Unseen(start, self.written_bytes)))
+            return
         *ends, rest = data.split(b"\n")
         self.line_count += len(ends)
         for end in ends:
@@ -36,9 +61,33 @@ class Terminal:
         self._line += rest
 
     def close(self) -> None:
-        if self._line:
+        if self.has_unseen:  # a last line without its end is acknowledged too
+            self._journal.emit(Ack(_Unseen(self.written_bytes, self.written_bytes + 1)))
+        elif self._line:
             self._acknowledge()
 
+    def saw_all(self, printed: bytes) -> bool:
+        if self.has_unseen:
+            return len(printed) == self.written_bytes
+        return printed.count(b"\n") <= self.line_count
+
     def _acknowledge(self) -> None:
-        self._journal.emit(Ack(self._line.decode(errors="surrogateescape")))
+        self._journal.emit(Ack(_text(self._line)))
         self._line.clear()
+
+
+def with_unseen_lines(trace: Trace, printed: bytes, cut: int) -> tuple[Trace, int]:
+    """The trace with the acknowledgements that `Terminal` left open, and where `cut` now is."""
+    printed += b"" if printed.endswith(b"\n") else b"\n"
+
+    def filled(op: Op) -> list[Op]:
+        if not (isinstance(op, Ack) and isinstance(op.value, _Unseen)):
+            return [op]
+        start, end = op.value
+        lines = printed[printed.rfind(b"\n", 0, start) + 1 : end].split(b"\n")[:-1]
+        return [Ack(_text(line), site=op.site) for line in lines]
+
+    groups = [filled(op) for op in trace.ops]
+    new_cut = list(accumulate(map(len, groups), initial=0))
+    ops = renumbered((op for group in groups for op in group), new_cut)
+    return Trace(trace.base, ops), new_cut[cut]

@@ -104,7 +104,7 @@ class Planner:
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def watch(self, call: Call, task: Task) -> None:
-        if (used := access(self._interpreter, call, task)) is None:
+        if call.returned == "?" or (used := access(self._interpreter, call, task)) is None:
             return
         name, counts = call.name, self._counts
         folders = ["", *(used.path[: i + 1] for i, char in enumerate(used.path) if char == "/")]

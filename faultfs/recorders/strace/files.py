@@ -3,6 +3,8 @@
 import os
 from typing import Literal
 
+from faultfs.recorders.modes import ACCESS_ACL, DEFAULT_ACL
+from faultfs.recorders.outside import is_system_path
 from faultfs.recorders.strace.acks import Terminal
 from faultfs.recorders.strace.journal import MAX_WRITE_BYTES, Journal, Unfollowable, too_large
 from faultfs.recorders.strace.names import Names, is_temporary
@@ -92,8 +94,9 @@ class Files:
             raise too_large(f"writes over {MAX_WRITE_BYTES >> 20} MiB in one call")
         data = call.data(1)[:length] if source is None else self._copied(*source, length)
         if inode is None:
-            self._terminal.write(data)
-        if len(data) < length and inode is not None and source is not None:
+            self._terminal.write(data, length)
+            return
+        if len(data) < length and source is not None:
             self._journal.order_may_matter = True
             self._journal.read_late[inode] = (
                 f"The data of a {call.name} to {self._paths.shown(opened.path)} could not be seen."
@@ -101,7 +104,7 @@ class Files:
             data = _read_real(opened.path, offset, length)
         if len(data) < length:
             self._spoil(opened, f"The data of a {call.name} to {{}} could not be seen.")
-        elif inode is not None:
+        else:
             self._store(call, opened, Write(inode, offset, data))
 
     def _store(self, call: Call, opened: Open, write: Write) -> None:
@@ -131,7 +134,7 @@ class Files:
         if source.inode is None:
             known = offset >= 0 and source.path not in self._names.touched
             return _read_real(source.path, offset, length) if known else b""
-        if source.inode in self._journal.mapped or source.inode in self._journal.spoiled:
+        if source.inode in self._journal.unknown or source.inode in self._journal.spoiled:
             return b""
         return self._live.file(source.inode).read(offset, length)
 
@@ -174,6 +177,18 @@ class Files:
         if (inode := self.opened(call, task).inode) is not None:
             self._journal.emit(Chmod(inode, call.number(1) & 0o7777))
 
+    def set_attribute(self, call: Call, task: Task) -> None:
+        name = call.path(1)
+        if name not in (ACCESS_ACL, DEFAULT_ACL):
+            return
+        if call.name.startswith("f"):
+            inode = self.opened(call, task).inode
+        else:
+            inode = self._paths.argument(call, task, follow=not call.name.startswith("l")).inode
+        acl = call.data(2) if "set" in call.name else b""
+        if inode is not None and (mode := self._names.modes.set_acl(inode, name, acl)) is not None:
+            self._journal.emit(Chmod(inode, mode))
+
     def sync(self, call: Call, task: Task) -> None:
         opened = self.opened(call, task)
         kind: Literal["fsync", "fdatasync"] = "fsync" if call.name == "fsync" else "fdatasync"
@@ -192,13 +207,19 @@ class Files:
     def _on_our_file_system(self, path: str) -> bool:
         if not path.startswith("/") or self._paths.inside(path):
             return path.startswith("/")
+        if is_system_path(path):
+            return False
         while not os.path.exists(path):
             path = os.path.dirname(path)
         return os.stat(path).st_dev == os.stat(os.path.dirname(self._paths.root)).st_dev
 
     def emit_sync(
-        self, inode: int, kind: Literal["fsync", "fdatasync", "all"], failed: bool = False
+        self,
+        inode: int,
+        kind: Literal["fsync", "fdatasync", "msync", "all"],
+        failed: bool = False,
+        span: tuple[int, int] | None = None,
     ) -> None:
         began = self._journal.began
         overlapped = began < len(self._journal.recording.ops)
-        self._journal.emit(Sync(inode, kind, began if overlapped else None, failed))
+        self._journal.emit(Sync(inode, kind, began if overlapped else None, failed, span))

@@ -1,4 +1,4 @@
-"""Makes the calls under the root take turns, and fails the one that an injection selects.
+"""Makes the calls under the root take turns, looks at mapped files, and injects errors.
 
 strace's own injection counts calls per thread and cannot select a directory, so it would also hit
 the dynamic loader, other threads and the terminal. The gate answers each call knowing its path.
@@ -6,25 +6,38 @@ strace still records the run, and sees an injected error as it would a real one.
 """
 
 import time
+from collections.abc import Callable
 
 from faultfs.recorders.strace import seccomp
 from faultfs.recorders.strace.faults import Access, access
 from faultfs.recorders.strace.injector import Injector
 from faultfs.recorders.strace.interpreter import MALFORMED, Interpreter
+from faultfs.recorders.strace.mapped_files import MappedFiles
 from faultfs.recorders.strace.parser import Call
-from faultfs.recorders.strace.syscalls import FILE_SYNCS
+from faultfs.recorders.strace.syscalls import FILE_SYNCS, OPENS, READS
 from faultfs.recorders.strace.tasks import Task
+from faultfs.trace.recording import Recording
 
 PATIENCE_SECONDS = 2.0
 """A turn ends after this long, since a `splice` may be waiting for a call that waits for it."""
+_NEED_NO_LOOK = OPENS | READS | {"mmap"}
+"""Outside the root, these neither change nor acknowledge anything."""
+_MMAP_DESCRIPTOR = 4
 
 
 class Gate:
-    def __init__(self, listener: int, interpreter: Interpreter, injector: Injector | None) -> None:
+    def __init__(
+        self,
+        listener: int,
+        interpreter: Interpreter,
+        mapped: MappedFiles,
+        injector: Injector | None,
+        pause: Callable[[Recording], None] | None,
+    ) -> None:
         self.listener = listener
         self.waiting: list[seccomp.Held] = []
-        self._interpreter = interpreter
-        self._injector = injector
+        self._interpreter, self._mapped = interpreter, mapped
+        self._injector, self._pause = injector, pause
         self._turn: Call | None = None
         self._since = time.monotonic()
 
@@ -37,43 +50,43 @@ class Gate:
     def advance(self) -> None:
         """Answer the calls that may run now. All that strace has printed must have been read."""
         impatient = time.monotonic() - self._since > PATIENCE_SECONDS
-        if self._turn and (impatient or self._has_returned(self._turn)):
+        if self._turn and (impatient or not self._interpreter.is_in(self._turn)):
             self._turn = None
         if self._interpreter.tasks.stalled and not impatient:
             return
         self.waiting = [held for held in self.waiting if not self._answer(held)]
 
-    def _has_returned(self, call: Call) -> bool:
-        current = self._interpreter.parser.current(call.tid)
-        return current is None or current.time_us != call.time_us
-
     def _answer(self, held: seccomp.Held) -> bool:
-        injector = self._injector
+        injector, interpreter = self._injector, self._interpreter
         if self._turn and injector and self._turn is injector.shortener.limited:
             return False
-        found = self._under_root(held)
-        if found and self._turn:
+        call, task = interpreter.parser.current(held.tid), interpreter.tasks.find(held.tid)
+        used = self._access(call, task) if call and task else None
+        looks = self._mapped and call and (used or call.name not in _NEED_NO_LOOK)
+        if self._turn and (used or looks):
             return False
+        if call and task and call.name == "mmap":
+            self._mapped.about_to_map(call, task, held.args[_MMAP_DESCRIPTOR])
+        elif call and task and looks:
+            self._mapped.look((call, task))
+        if self._pause:
+            self._pause(interpreter.journal.recording)
+        reply = seccomp.Reply()
         if injector:
             injector.shortener.lift_limit(held.tid)
-        reply = injector.reply(held, *found) if injector and found else seccomp.Reply()
-        if seccomp.answer(self.listener, held, *reply) and found:
-            call, _, used = found
-            if injector:
+            if call and task and used:
+                reply = injector.reply(held, call, task, used)
+        if seccomp.answer(self.listener, held, *reply) and call:
+            interpreter.release(call)
+            if injector and used:
                 injector.answered(call, used)
-            if reply.error or call.name not in FILE_SYNCS:  # a sync may overlap others, as it would
+            # A sync may overlap other calls, as it would.
+            if used and (reply.error or call.name not in FILE_SYNCS):
                 self._turn, self._since = call, time.monotonic()
         return True
 
-    def _under_root(self, held: seccomp.Held) -> tuple[Call, Task, Access] | None:
-        call, task = (
-            self._interpreter.parser.current(held.tid),
-            self._interpreter.tasks.find(held.tid),
-        )
-        if call is None or task is None:
-            return None
+    def _access(self, call: Call, task: Task) -> Access | None:
         try:
-            used = access(self._interpreter, call, task)
+            return access(self._interpreter, call, task)
         except MALFORMED:  # the kernel will refuse such arguments too
             return None
-        return (call, task, used) if used else None

@@ -15,6 +15,7 @@ from faultfs.recorders.strace.names import Names
 from faultfs.recorders.strace.parser import Call, Event, Parser, Stage, descriptor
 from faultfs.recorders.strace.paths import Paths
 from faultfs.recorders.strace.syscalls import (
+    ATTRIBUTE_CHANGES,
     CHANGES,
     FILE_SYNCS,
     FORKS,
@@ -34,6 +35,11 @@ Handler = Callable[[Call, Task], None]
 MALFORMED = (Unfollowable, ValueError, LookupError, AssertionError)
 """What following a call raises if its arguments, or the tree, are not as the kernel had them."""
 
+NO_IO_URING = (
+    "The workload asked for io_uring, which cannot be recorded. It was told that the kernel has "
+    "none, so only its plain system calls were tested."
+)
+
 _ACK_ARGUMENT = str(ACK_DESCRIPTOR)
 _USE_DESCRIPTOR = FILE_SYNCS | (CHANGES - PATHS.keys())
 _WRITEBACK_ERRORS = ("EIO", "ENOSPC", "EDQUOT")
@@ -41,20 +47,30 @@ _REPORTED_PATH = re.compile(r"\d+<[^>]*>")
 
 
 class Interpreter:
-    def __init__(self, base: Tree, root: str, pid: int, umask: int, terminal: str = "") -> None:
+    def __init__(
+        self,
+        base: Tree,
+        root: str,
+        pid: int,
+        umask: int,
+        terminal: str = "",
+        acls: dict[str, bytes] | None = None,
+    ) -> None:
         self.parser = Parser()
         self.journal = Journal(base)
         self.tasks = Tasks(pid, Task(Position(Open(ROOT, root), umask)))
         self.paths = Paths(root, self.journal.recording.live, self.tasks.by_id)
-        self.names = Names(self.journal, self.paths)
+        self.names = Names(self.journal, self.paths, acls or {})
         self.terminal = Terminal(self.journal, terminal or "none")
         self.files = Files(self.journal, self.paths, self.names, self.terminal)
         self.handlers = self._handlers()
-        self.watcher: Handler | None = None
-        """Sees each call that has returned, before the trace does."""
+        self.watchers: list[Handler] = []
+        """They see each call that has ended, before the trace does."""
         self.cut_short: list[tuple[Call, Task, int]] = []
         """Changes whose task was killed in them, with the cut. The kernel may have made them."""
         self._under_way: dict[Call, tuple[int, Task]] = {}
+        self._released: dict[int, tuple[int, int]] = {}
+        """By task: the time of the last call that the gate let go, and the cut then."""
         self._settled: set[tuple[int, int]] = set()
 
     def _handlers(self) -> dict[str, Handler]:
@@ -74,6 +90,7 @@ class Interpreter:
             (("truncate", "truncate64", "ftruncate", "ftruncate64"), files.truncate),
             (("fallocate",), files.allocate),
             (("fchmod",), files.chmod),
+            (ATTRIBUTE_CHANGES, files.set_attribute),
             (FILE_SYNCS, files.sync),
             (("sync", "syncfs"), files.sync_all),
             (("mmap", "mmap2"), maps.map),
@@ -110,6 +127,15 @@ class Interpreter:
             self.journal.lose_track("A process appeared whose parent could not be told.")
         self.journal.began = len(self.journal.recording.ops)
         self.terminal.close()
+
+    def is_in(self, call: Call) -> bool:
+        """Whether a call that `Parser.current` gave has yet to return."""
+        current = self.parser.current(call.tid)
+        return current is not None and current.time_us == call.time_us
+
+    def release(self, call: Call) -> None:
+        """Note that a call which the gate has held really begins now."""
+        self._released[call.tid] = call.time_us, len(self.journal.recording.ops)
 
     def settle(self, call: Call, task: Task) -> None:
         """Follow a call now, with the outcome that the caller knows, and not when it returns."""
@@ -172,8 +198,10 @@ class Interpreter:
         began = self._under_way.pop(call, None)
         if began:
             cut, task = began
-        if self.watcher and call.returned != "?":
-            self.watcher(call, task)
+        if self._released and (released := self._released.get(call.tid, (0, 0)))[0] == call.time_us:
+            cut = released[1]
+        for watcher in self.watchers:
+            watcher(call, task)
         if call.name == "close":  # which frees the number even if it fails
             if not began:
                 descriptors.close(call, task)
@@ -184,7 +212,10 @@ class Interpreter:
         journal = self.journal
         journal.origin, journal.began = (call, task.program), cut
         if call.args[0] == _ACK_ARGUMENT and call.name == "write":
-            journal.emit(Ack(json.loads(call.data(1))))
+            if call.error != "ERESTARTSYS":  # or it is made again
+                journal.emit(Ack(json.loads(call.data(1))))
+        elif call.name == "io_uring_setup" and call.error == "ENOSYS":
+            journal.notes[NO_IO_URING] = None
         elif call.succeeded or (call.name in FILE_SYNCS and call.error in _WRITEBACK_ERRORS):
             self.handlers[call.name](call, task)
         elif not call.error and (call.name in CHANGES or call.name in OPENS):

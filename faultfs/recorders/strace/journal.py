@@ -32,6 +32,9 @@ class Journal:
         self.spoiled: dict[int, str] = {}
         """Gaps that matter only if the file is ever under the root."""
         self.mapped: set[int] = set()
+        self.watched: set[int] = set()
+        """The mapped files whose stores are found by looking at them."""
+        self.notes: dict[str, None] = {}
         self.raced = False
         """Whether the trace depends on an order of events that strace does not show."""
         self.order_may_matter = False
@@ -42,6 +45,11 @@ class Journal:
         self.began = 0
         """The cut at which the present call began."""
         self._written_bytes = 0
+
+    @property
+    def unknown(self) -> set[int]:
+        """The files whose content the live tree may not hold."""
+        return self.mapped - self.watched
 
     def gap(self, sentence: str) -> None:
         self.gaps[sentence] = None

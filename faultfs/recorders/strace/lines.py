@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 
+from faultfs.recorders.memory_file import memory_file
 from faultfs.recorders.sites import site_of
 from faultfs.recorders.strace import notes
 from faultfs.recorders.strace.parser import Call
@@ -21,7 +22,7 @@ class Lines:
     """The file in which the workload's processes take their notes."""
 
     def __init__(self) -> None:
-        self._file = os.memfd_create("faultfs-lines")
+        self._file = memory_file("faultfs-lines")
         self._path = f"/proc/{os.getpid()}/fd/{self._file}"
         os.ftruncate(self._file, _MAX_PID * notes.LANE_BYTES)
 

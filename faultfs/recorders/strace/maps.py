@@ -43,7 +43,7 @@ class Maps:
             return
         opened, writable = self._files.opened(call, task, 4), call.number(2) & mmap.PROT_WRITE
         inode = self._files.changed(opened) if writable else opened.inode
-        if inode is not None:
+        if inode is not None and opened.writable:
             task.mappings.append(Mapping(start, end, inode, call.number(5)))
             if writable:
                 self._writable(inode)
@@ -64,12 +64,10 @@ class Maps:
                 self._writable(mapping.inode)
 
     def sync(self, call: Call, task: Task) -> None:
-        """`msync` is an `fdatasync` of a range. The models know only that of a whole file."""
         if call.number(2) & _MS_SYNC:
             for mapping in _within(task, *_span(call.number(0), call.number(1))):
-                size = self._journal.recording.live.file(mapping.inode).size
-                if mapping.offset == 0 and mapping.end - mapping.start >= size:
-                    self._files.emit_sync(mapping.inode, "fdatasync")
+                span = mapping.offset, mapping.offset + mapping.end - mapping.start
+                self._files.emit_sync(mapping.inode, "msync", span=span)
 
     def _writable(self, inode: int) -> None:
         if inode not in self._journal.mapped:

@@ -5,6 +5,7 @@ import stat
 from pathlib import Path
 from typing import Literal
 
+from faultfs.recorders.modes import Modes
 from faultfs.recorders.outside import adopt, is_system_path
 from faultfs.recorders.strace.journal import Journal, Unfollowable
 from faultfs.recorders.strace.parser import Call, descriptor
@@ -36,10 +37,11 @@ def _open_mode(call: Call) -> int:
 
 
 class Names:
-    def __init__(self, journal: Journal, paths: Paths) -> None:
+    def __init__(self, journal: Journal, paths: Paths, acls: dict[str, bytes]) -> None:
         self._journal = journal
         self._paths = paths
         self._live = journal.recording.live
+        self.modes = Modes(self._live, acls)
         self._specials: set[tuple[int, str]] = set()
         """The entries that hold pipes, sockets and devices, which no tree does."""
         self.touched: set[str] = set()
@@ -73,9 +75,9 @@ class Names:
             place = self._paths.resolve(path, task, follow=False)
         opened = Open(place.inode, path, flags, special=self.is_special(place))
         if is_temporary(flags):
-            opened.inode = self._journal.recording.create(
-                place.inode or OUTSIDE, None, "file", _open_mode(call) & ~task.position.umask
-            )
+            parent = place.inode or OUTSIDE
+            mode = self.modes.of_new(parent, _open_mode(call), task.position.umask)
+            opened.inode = self._journal.recording.create(parent, None, "file", mode)
             self._journal.note_last()
         elif not opened.special and not flags & os.O_PATH:
             self._create_or_truncate(call, task, place, opened)
@@ -88,7 +90,7 @@ class Names:
             if opened.flags & os.O_TRUNC:
                 self._journal.emit(Truncate(place.inode, 0))
         elif opened.flags & os.O_CREAT and self._may_hold_files(place):
-            opened.inode = self._create(place, "file", _open_mode(call) & ~task.position.umask)
+            opened.inode = self._create(place, "file", self._mode(place, task, _open_mode(call)))
         elif opened.flags & os.O_TRUNC:
             self.touched.add(place.path)
 
@@ -117,8 +119,12 @@ class Names:
             )
 
     def mkdir(self, call: Call, task: Task) -> None:
-        mode = call.number(-1) & ~task.position.umask
-        self._create(self._paths.argument(call, task), "directory", mode)
+        place = self._paths.argument(call, task)
+        mode = self.modes.of_new(place.directory, call.number(-1), task.position.umask, True)
+        self.modes.made_directory(place.directory, self._create(place, "directory", mode))
+
+    def _mode(self, place: Place, task: Task, asked: int) -> int:
+        return self.modes.of_new(place.directory, asked, task.position.umask)
 
     def symlink(self, call: Call, task: Task) -> None:
         self._create(self._paths.argument(call, task), "symlink", 0o777, call.path(0))
@@ -126,7 +132,7 @@ class Names:
     def mknod(self, call: Call, task: Task) -> None:
         place, mode = self._paths.argument(call, task), call.number(last_path_index(call.name) + 1)
         if stat.S_IFMT(mode) in (0, stat.S_IFREG):
-            self._create(place, "file", mode & ~task.position.umask)
+            self._create(place, "file", self._mode(place, task, mode))
         else:
             self._specials.add(place[:2])
 

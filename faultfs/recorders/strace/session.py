@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from faultfs import processes
 from faultfs.errors import InconclusiveError
+from faultfs.processes.scratch import temporary_of
 from faultfs.recorders import Job, Unavailable
 from faultfs.recorders.injections import Injections
 from faultfs.recorders.strace import seccomp
@@ -22,7 +23,9 @@ from faultfs.recorders.strace.faults import Planner
 from faultfs.recorders.strace.gate import Gate
 from faultfs.recorders.strace.injector import Injector
 from faultfs.recorders.strace.interpreter import Interpreter
+from faultfs.recorders.strace.interruptions import Interruptions
 from faultfs.recorders.strace.lines import Lines, Sites
+from faultfs.recorders.strace.mapped_files import MappedFiles
 from faultfs.recorders.strace.shortening import LIMIT_CALLS
 from faultfs.recorders.strace.syscalls import KINDS
 from faultfs.recorders.strace.tracer import CHUNK_BYTES, Tracer
@@ -36,7 +39,8 @@ _HELD = {*KINDS, *LIMIT_CALLS, "msync", "sync", "syncfs"}  # a pause comes befor
 class NoGate(InconclusiveError):
     def __init__(self, reason: str) -> None:
         super().__init__(
-            f"Errors cannot be injected here ({reason}). That needs Linux 5.5, the package "
+            f"Errors cannot be injected here, nor shared maps followed ({reason}). That needs"
+            " Linux 5.5, the package "
             "libseccomp2 2.5 or later, and a container that allows seccomp listeners."
         )
 
@@ -50,9 +54,18 @@ class Session:
     injected_at: int | None
     took_turns: bool
     started_ns: int
+    interruption: str
+    """The gap, if holding a call has made it fail."""
+    paused: bool
 
 
-def run(job: Job, stacks: bool, take_turns: bool = False, by_folder: bool = False) -> Session:
+def run(
+    job: Job,
+    acls: dict[str, bytes],
+    stacks: bool,
+    take_turns: bool = False,
+    by_folder: bool = False,
+) -> Session:
     gated = take_turns or job.injection is not None or job.pause is not None
     root, started_ns = job.root.resolve(), time.time_ns()
     with ExitStack() as stack:
@@ -78,9 +91,12 @@ def run(job: Job, stacks: bool, take_turns: bool = False, by_folder: bool = Fals
         )
         theirs.close()
         pid = runner.start(timeout_seconds=job.timeout_seconds)
-        interpreter = Interpreter(job.base, str(root), pid, _umask(ours, runner), runner.terminal)
+        interpreter = Interpreter(
+            job.base, str(root), pid, _umask(ours, runner), runner.terminal, acls
+        )
         planner = Planner(interpreter, job.base)
-        interpreter.watcher = planner.watch if job.plan else None
+        interruptions = Interruptions(interpreter)
+        interpreter.watchers += [planner.watch] * bool(job.plan) + [interruptions.watch] * gated
         tracer = Tracer(pid, interpreter.traced(), stacks)
         stack.callback(tracer.close)
         _await_attachment(tracer, interpreter)
@@ -89,7 +105,13 @@ def run(job: Job, stacks: bool, take_turns: bool = False, by_folder: bool = Fals
         if gated:
             listener = _listener(ours)
             stack.callback(os.close, listener)
-            _follow_gated(tracer, interpreter, Gate(listener, interpreter, injector), job)
+            mapped = stack.enter_context(
+                closing(MappedFiles(interpreter, f"{temporary_of(root)}/"))
+            )
+            _follow_gated(
+                tracer, interpreter, Gate(listener, interpreter, mapped, injector, job.pause)
+            )
+            mapped.look()
         else:
             _follow(tracer, interpreter)
         interpreter.close()
@@ -98,7 +120,17 @@ def run(job: Job, stacks: bool, take_turns: bool = False, by_folder: bool = Fals
         ended, sites = runner.wait(), lines.read()
         injections = Injections(planner.targets(sites), job.plan)
         injected_at = injector.injected_at if injector else None
-        return Session(interpreter, ended, sites, injections, injected_at, gated, started_ns)
+        return Session(
+            interpreter,
+            ended,
+            sites,
+            injections,
+            injected_at,
+            gated,
+            started_ns,
+            interruptions.gap(),
+            bool(job.pause),
+        )
 
 
 def _wait_for_strace(link: socket.socket, caller: int, gated: bool) -> None:
@@ -162,7 +194,7 @@ def _follow(tracer: Tracer, interpreter: Interpreter) -> None:
             time.sleep(_GATHER_SECONDS)
 
 
-def _follow_gated(tracer: Tracer, interpreter: Interpreter, gate: Gate, job: Job) -> None:
+def _follow_gated(tracer: Tracer, interpreter: Interpreter, gate: Gate) -> None:
     poll = select.poll()
     poll.register(tracer.output, select.POLLIN)
     poll.register(gate.listener, select.POLLIN)
@@ -176,6 +208,4 @@ def _follow_gated(tracer: Tracer, interpreter: Interpreter, gate: Gate, job: Job
             interpreter.feed(chunk)
         if chunk is not None:
             return
-        if job.pause and gate.waiting:
-            job.pause(interpreter.journal.recording)
         gate.advance()

@@ -9,6 +9,7 @@ OPENS = {"open", "openat", "openat2", "creat"}
 READS = {"read", "readv", "pread64", "preadv", "preadv2"}
 PLAIN_WRITES = {"write", "writev", "pwrite64", "pwritev", "pwritev2"}
 FILE_SYNCS = {"fsync", "fdatasync"}
+ATTRIBUTE_CHANGES = {f"{how}{what}xattr" for how in ("", "l", "f") for what in ("set", "remove")}
 FORKS = {"fork", "vfork", "clone", "clone3"}
 
 COPIES: dict[str, tuple[int, int | None, int, int | None]] = {
@@ -30,6 +31,7 @@ PATHS: dict[str, tuple[tuple[int | None, int], ...]] = {
     **dict.fromkeys(("fchmodat", "fchmodat2", "execveat"), ((0, 1),)),
     **dict.fromkeys(("rename", "link"), ((None, 0), (None, 1))),
     **dict.fromkeys(("renameat", "renameat2", "linkat"), ((0, 1), (2, 3))),
+    **dict.fromkeys(("setxattr", "lsetxattr", "removexattr", "lremovexattr"), ((None, 0),)),
     "symlink": ((None, 1),),
     "symlinkat": ((1, 2),),
     "bind": ((None, 1),),

@@ -1,5 +1,6 @@
 """What the kernel keeps for each thread and process, and how they share and inherit it."""
 
+import os
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,10 @@ class Open:
     special: bool = False
     """A pipe, socket or device that has a name under the root."""
 
+    @property
+    def writable(self) -> bool:
+        return self.flags & os.O_ACCMODE in (os.O_WRONLY, os.O_RDWR)
+
 
 @dataclass(slots=True)
 class Position:
@@ -31,7 +36,7 @@ class Position:
 
 @dataclass(frozen=True, slots=True)
 class Mapping:
-    """A shared map of a file."""
+    """A shared map of a file that was open for writing. No other can store, or sync anything."""
 
     start: int
     end: int
@@ -101,6 +106,10 @@ class Tasks:
     @property
     def stalled(self) -> bool:
         return bool(self._waiting)
+
+    def mapped(self) -> set[int]:
+        tasks = *self.by_id.values(), *self._forks.values()
+        return {mapping.inode for task in tasks for mapping in task.mappings}
 
     def admit(self, event: Event) -> Iterator[tuple[Stage, Call, Task | None]]:
         self._waiting.append(event)

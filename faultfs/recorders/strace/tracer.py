@@ -35,6 +35,7 @@ class Tracer:
         options = ["-f", "-q", "-y", "-xx", "-ttt", "-X", "raw", "-s", str(MAX_WRITE_BYTES)]
         options += ["-e", f"trace={_set(traced)}", "-e", f"raw={_set(UNDECODED)}"]
         options += ["-e", "signal=none", "-e", "verbose=!execve,?execveat,ioctl", *["-k"] * stacks]
+        options += ["-e", "inject=?io_uring_setup:error=ENOSYS"]  # programs then use plain calls
         self._process = subprocess.Popen(
             [program, *options, "-o", f"/proc/self/fd/{sink}", "-p", str(pid)],
             stdin=subprocess.DEVNULL,

@@ -8,18 +8,38 @@ from pathlib import Path
 from msgspec import structs
 
 from faultfs.recorders import Recorded
+from faultfs.recorders.looks import UNORDERED_STORES
 from faultfs.recorders.outside import (
     changed_since,
     cut_without_outsiders,
     data_outside,
     without_outsiders,
 )
+from faultfs.recorders.strace.acks import with_unseen_lines
 from faultfs.recorders.strace.interpreter import MALFORMED, Interpreter
 from faultfs.recorders.strace.session import Session
 from faultfs.snapshot import differences, read_tree
-from faultfs.trace.operations import Ack, Allocate, Create, Map, Sync, Trace, Truncate, Write
+from faultfs.trace.operations import Ack, Allocate, Chmod, Create, Map, Sync, Trace, Truncate, Write
+from faultfs.trace.recording import Recording
+from faultfs.trace.tree import Symlink, Tree
 
 _MAX_GAPS = 10
+_UNEXPLAINED = (
+    "The recorded calls do not explain the real directory: {}. If a process that was running "
+    "before the workload changes it, let the workload start that process."
+)
+_UNTRACED_LINE = (
+    "A line reached the terminal through no write that was traced. Let only the workload's own "
+    "processes print, or send their output through a pipe, as with `| sed -u ''`."
+)
+_SPLICED_LINE = (
+    "A line was spliced to the terminal, which cannot be followed on a real file system. "
+    "Send the workload's output through `| sed -u ''`."
+)
+_UNWATCHED_MAP = (
+    "The stores through a shared map could not be followed. Let setup or the workload make every "
+    "file that ends up under the root, either there or in TMPDIR."
+)
 
 
 def conclude(session: Session) -> Recorded:
@@ -28,13 +48,19 @@ def conclude(session: Session) -> Recorded:
     ops = journal.recording.ops
     for index, origin in journal.origins.items():
         structs.force_setattr(ops[index], "site", session.sites.of(*origin))
-    whole = journal.recording.trace()
+    whole, cut = journal.recording.trace(), session.injected_at or 0
+    ended, terminal = session.ended, interpreter.terminal
+    if not terminal.saw_all(ended.printed) and not interpreter.cut_short:
+        journal.lose_track(_UNTRACED_LINE)
+    if terminal.has_unseen and session.paused:  # the caller has counted the operations as they were
+        journal.lose_track(_SPLICED_LINE)
+    if terminal.has_unseen:
+        whole, cut = with_unseen_lines(whole, ended.printed, cut)
     trace = without_outsiders(whole)
-    ended = session.ended
-    if ended.printed.count(b"\n") > interpreter.terminal.line_count and not interpreter.cut_short:
-        journal.lose_track("A line reached the terminal through no write that was traced.")
-    gaps = [*journal.gaps, *_spoiled(session, trace)]
-    gaps += [f"The recorded calls do not explain the real directory: {m}." for m in mismatches]
+    if journal.mapped and any(isinstance(op, Write) and op.mapped for op in trace.ops):
+        journal.notes[UNORDERED_STORES] = None
+    gaps = [*filter(None, [session.interruption]), *journal.gaps, *_spoiled(session, trace)]
+    gaps += [_UNEXPLAINED.format(mismatch) for mismatch in mismatches]
     return Recorded(
         trace,
         ended.failure,
@@ -43,7 +69,8 @@ def conclude(session: Session) -> Recorded:
         session.injections,
         session.injected_at is not None,
         list(journal.ack_gaps)[:_MAX_GAPS],
-        injected_at=cut_without_outsiders(whole, session.injected_at or 0),
+        injected_at=cut_without_outsiders(whole, cut),
+        notes=list(journal.notes),
         changed_outside=_changed_outside(session),
         left_running=ended.left_running,
     )
@@ -68,20 +95,35 @@ def _compare(interpreter: Interpreter, root: Path) -> list[str]:
     except OSError as error:
         return [f"it cannot be read ({error})"]
     journal = interpreter.journal
-    found = differences(journal.recording.live, real, journal.mapped)
+    found = differences(journal.recording.live, real, journal.unknown)
     ops = journal.recording.ops
     for call, task, cut in interpreter.cut_short:
         # It goes at the end of the trace, which would hide it from a later sync or ack.
         if found and not any(isinstance(op, Sync | Ack) for op in ops[cut:]):
             with contextlib.suppress(*MALFORMED):
                 interpreter.assume_made(call, task)
-            found = differences(journal.recording.live, real, journal.mapped)
+            found = differences(journal.recording.live, real, journal.unknown)
+    _correct_modes(journal.recording, real)
     return found
+
+
+def _correct_modes(recording: Recording, real: Tree) -> None:
+    """Linux also changes modes in passing, as when a write or `chown` clears set-user-ID."""
+    modes = {path: node.mode for path, _, node in real.walk()}
+    wrong = {
+        inode: modes[path]
+        for path, inode, node in recording.live.walk()
+        if modes.get(path, node.mode) != node.mode and not isinstance(node, Symlink)
+    }
+    for op in reversed(recording.ops) if wrong else ():
+        if isinstance(op, Create | Chmod) and op.inode in wrong:
+            structs.force_setattr(op, "mode", wrong.pop(op.inode))
 
 
 def _spoiled(session: Session, trace: Trace) -> list[str]:
     journal, adopted = session.interpreter.journal, session.interpreter.names.adopted
     spoiled = journal.spoiled if session.took_turns else journal.read_late | journal.spoiled
+    spoiled = spoiled | dict.fromkeys(journal.unknown, _UNWATCHED_MAP)
     if not spoiled and not adopted:
         return []
     held = trace.base.nodes.keys() | {op.inode for op in trace.ops if isinstance(op, Create)}

@@ -1,5 +1,6 @@
 """Records a workload with any recorder, and puts traces into words that tests can compare."""
 
+import errno
 from dataclasses import replace
 
 from msgspec import structs
@@ -27,6 +28,33 @@ def record(recorder, workload, files=None, **options):
         temporary_of(folder / "root").mkdir()
         job = replace(Job(workload, folder / "root", base, timeout_seconds=120), **options)
         return recorders.record(job, recorder)
+
+
+def trace_of(recorder, workload, files=None, **options):
+    result = record(recorder, workload, files, **options)
+    assert (result.failure, result.gaps) == ("", [])
+    return result.trace
+
+
+def with_each(recorder, fault, workload, files):
+    """The result of each run that the recorder proposes for `fault`, by the order of proposal."""
+    injections = record(recorder, workload, files, plan=frozenset([fault])).injections
+    results = [record(recorder, workload, files, injection=each) for each in injections]
+    assert all(result.injected and not result.gaps for result in results)
+    return dict(zip(injections, results, strict=True))
+
+
+def attempt(ack, *calls):
+    for call in calls:
+        try:
+            call()
+            ack("ok")
+        except OSError as error:
+            ack(errno.errorcode[error.errno])
+
+
+def acks(result):
+    return " ".join(result.trace.acked(len(result.trace.ops)))
 
 
 def files_after(trace):
@@ -57,6 +85,10 @@ def _told(op, name):
             return ("rename", name(op.old_directory), name(op.new_directory), op.new_name)
         case Sync(kind="all"):
             return ("sync",)
+        case Sync(span=(start, end)):
+            return ("msync", name(op.inode), start, end)
+        case Write():
+            return ("store" if op.mapped else "write", name(op.inode), op.offset, op.data)
         case Sync():
             return ("failed " * op.failed + op.kind.replace("write", "dsync"), name(op.inode))
     details = [

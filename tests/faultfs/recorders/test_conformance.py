@@ -22,11 +22,20 @@ import pytest
 from faultfs.explore import PowerLoss
 from faultfs.faults import ERRORS, Variant
 from faultfs.models import MODELS
-from faultfs.recorders import Recorded, Unavailable
+from faultfs.recorders import Unavailable
 from faultfs.recorders.simdisk import DiskFault, SimDisk
 from faultfs.trace.operations import Ack
 from swiftstore import RealDisk
-from tests.faultfs.recorders.recording_help import files_after, record, told, tree_of
+from tests.faultfs.recorders.recording_help import (
+    acks,
+    attempt,
+    files_after,
+    record,
+    told,
+    trace_of,
+    tree_of,
+    with_each,
+)
 
 PROGRAM_RECORDERS = ["python", pytest.param("strace", marks=pytest.mark.needs("strace"))]
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's calls")
@@ -35,20 +44,6 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's calls")
 @pytest.fixture(params=PROGRAM_RECORDERS)
 def recorder(request):
     return request.param
-
-
-def trace_of(recorder, workload, files=None, **options):
-    result = record(recorder, workload, files, **options)
-    assert (result.failure, result.gaps) == ("", [])
-    return result.trace
-
-
-def with_each(recorder, fault, workload, files):
-    """The result of each run that the recorder proposes for `fault`, by the order of proposal."""
-    injections = record(recorder, workload, files, plan=frozenset([fault])).injections
-    results = [record(recorder, workload, files, injection=each) for each in injections]
-    assert all(result.injected and not result.gaps for result in results)
-    return dict(zip(injections, results, strict=True))
 
 
 @pytest.fixture(params=["simdisk", *PROGRAM_RECORDERS])
@@ -335,19 +330,6 @@ def test_failure_shows_the_workloads_line(recorder):
     result = record(recorder, lambda root, ack: (root / "missing").read_text())
     assert "FileNotFoundError" in result.failure
     assert "test_conformance.py" in result.failure
-
-
-def attempt(ack, *calls):
-    for call in calls:
-        try:
-            call()
-            ack("ok")
-        except OSError as error:
-            ack(errno.errorcode[error.errno])
-
-
-def acks(result: Recorded):
-    return " ".join(result.trace.acked(len(result.trace.ops)))
 
 
 def test_full_disk_stays_full_for_writes_or_space_comes_back(recorder):

@@ -1,5 +1,6 @@
 """Random calls must give the same results, errors and files in memory as on a real directory."""
 
+import fcntl
 import os
 import stat
 import sys
@@ -20,8 +21,12 @@ paths = st.sampled_from(["a", "b", "A", "d", "e", "d/a", "d/e", "e/a", "d/e/a", 
 slots, sizes = st.integers(0, 2), st.sampled_from([0, 1, 5, 4096, 5000, 9000])
 flags = st.builds(
     lambda access, more: access | sum(more),
-    st.sampled_from([os.O_RDONLY, os.O_WRONLY, os.O_RDWR]),
-    st.sets(st.sampled_from([os.O_CREAT, os.O_EXCL, os.O_TRUNC, os.O_APPEND, os.O_NOFOLLOW])),
+    st.sampled_from([os.O_RDONLY, os.O_WRONLY, os.O_RDWR, os.O_RDWR, getattr(os, "O_PATH", 0)]),
+    st.sets(
+        st.sampled_from(
+            [os.O_CREAT, os.O_EXCL, os.O_TRUNC, os.O_APPEND, os.O_NOFOLLOW, os.O_DIRECTORY]
+        )
+    ),
 )
 modes = st.sampled_from(["rb", "wb", "ab", "r+b", "w+b", "a+b", "xb"])
 
@@ -39,6 +44,13 @@ calls = st.one_of(
     call("pwrite pread posix_fallocate", slots, sizes, sizes),
     call("lseek", slots, sizes, st.integers(0, 2)),
     call("dup sendfile", slots, slots),
+    call("fsync fdatasync", slots),
+    call("fchmod", slots, st.sampled_from([0o600, 0o755])),
+    call(
+        "pwritev", slots, sizes, st.sampled_from([-1, 0, 3]), st.sampled_from([0, 2, 16, 1 << 20])
+    ),
+    call("F_SETFL", slots, st.sampled_from([0, os.O_APPEND, os.O_SYNC])),
+    call("copy_file_range", slots, slots, sizes, *[st.none() | sizes] * 2),
     call("file", slots, paths, modes),
     call("file.write file.read file.seek file.truncate", slots, sizes),
 )
@@ -90,6 +102,13 @@ class Player:
                 return sent, source.tell()
         if name == "lseek" and stat.S_ISDIR(os.fstat(self.fds[first]).st_mode):
             return None  # each file system has its own idea of where a directory ends
+        if name == "F_SETFL":
+            fcntl.fcntl(self.fds[first], fcntl.F_SETFL, *rest)
+            return fcntl.fcntl(self.fds[first], fcntl.F_GETFL) & (os.O_APPEND | os.O_SYNC)
+        if name == "copy_file_range":
+            rest = (self.fds[rest[0]], *rest[1:])
+        if name == "pwritev":
+            rest = ([byte * rest[0]], *rest[1:])
         if name.endswith("write"):
             rest = (byte * rest[0], *rest[1:])
         if name.startswith("file."):

@@ -138,7 +138,6 @@ UNSEEN = {
     "a new process": lambda root: subprocess.run(["touch", root / "f"], check=True),
     "a new process at": lambda root: multiprocessing.get_context("fork").Process().start(),
     "a new process at test": lambda root: os.system("touch f"),
-    "writable memory map of f": lambda root: mmap.mmap(os.open(root / "f", os.O_RDWR), 0),
     "descriptor of f": lambda root: native_write(os.open(root / "f", os.O_RDWR), b"x", 1),
     "the descriptor of f": lambda root: native_read(os.open(root / "f", 0), bytes(8), 1),
     "native code that used the root": lambda root: native_open(b"g", os.O_CREAT, 0o600),

@@ -273,7 +273,7 @@ def test_only_maps_that_are_shared_and_writable_count(recorder):
         shared.flush()
 
     recorded = recorder(workload, {"f": b"0" * 10, "g": b"0"})
-    assert kinds(recorded) == ["Ack", "Map", "Map", "Sync"]
+    assert kinds(recorded) == ["Ack", "Map", "Map", "Write", "Sync"]
 
 
 def test_threads_that_append_at_once_are_recorded_in_the_real_order(recorder):
