@@ -8,6 +8,7 @@ from random import Random
 from msgspec.structs import replace
 
 from faultfs.explore.checkpoints import Checkpoints
+from faultfs.explore.effects import MASK_BIT_BYTES
 from faultfs.explore.order import Budget, Order
 from faultfs.explore.places import Shapes
 from faultfs.explore.scope import Scope
@@ -34,7 +35,7 @@ class Kill(Space):
         return Order(KILL, Scope(self.trace, start, focus), self.state, budget, seed)
 
     def cuts(self, crash: Crash) -> range:
-        if crash.partial:
+        if crash.partial or crash.fates:
             return range(crash.cut, crash.cut + 1)
         shapes = self._shapes
         before = bisect_left(shapes.changes, crash.cut)
@@ -47,7 +48,7 @@ class Kill(Space):
 
     def image(self, crash: Crash) -> Tree:
         tree = self._trees.at(crash.cut, self._advance)
-        return Recording(tree, self._partial_write(crash)).live if crash.partial else tree
+        return Recording(tree, part).live if (part := self._partial_write(crash)) else tree
 
     def at(self, crash: Crash, cut: int) -> Crash:
         return replace(crash, cut=cut)
@@ -100,6 +101,8 @@ class Kill(Space):
 
     def allows(self, crash: Crash) -> bool:
         inside = 0 <= crash.cut <= len(self.trace.ops)
+        if crash.fates and not crash.fates.keys() <= {index for index, _ in self._midway}:
+            return False
         return inside and (not crash.partial or crash.partial in self._parts(crash.cut))
 
     def _parts(self, cut: int) -> range:
@@ -108,10 +111,19 @@ class Kill(Space):
 
     def _partial_write(self, crash: Crash) -> list[Op]:
         if not crash.partial:
-            return []
+            return [*self._stored_sectors(crash)]
         write = self.trace.ops[crash.cut]
         assert isinstance(write, Write)
         return [replace(write, data=write.data[: crash.partial])]
+
+    def _stored_sectors(self, crash: Crash) -> Iterator[Write]:
+        for index, fate in crash.fates.items():
+            write = self.trace.ops[index]
+            assert isinstance(write, Write)
+            for at in range(0, len(write.data), MASK_BIT_BYTES):
+                if fate.kept >> at // MASK_BIT_BYTES & 1:
+                    data = write.data[at : at + MASK_BIT_BYTES]
+                    yield replace(write, offset=write.offset + at, data=data, midway=True)
 
     @cached_property
     def _shapes(self) -> Shapes:

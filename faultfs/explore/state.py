@@ -66,7 +66,10 @@ class Crash(Struct, frozen=True, omit_defaults=True):
     model: str = ""
     device: Device = DEFAULT_DEVICE
     fates: dict[int, Fate] = {}
-    """Power loss: by effect number. An effect that is not here was kept."""
+    """Power loss: by effect number. An effect that is not here was kept.
+
+    Kill: by operation, the sectors that were stored of the mapped writes that follow the cut.
+    """
     reused: tuple[Reuse, ...] = ()
     partial: int = 0
     """Kill: how many bytes the write at `ops[cut]` had stored."""

@@ -18,10 +18,6 @@ from faultfs.trace.tree import Tree
 _MAX_OPS_FOR_NATIVE_SITES = 500
 _NATIVE_SITES_SECONDS = 10.0
 
-_MAPPED = (
-    "The workload maps a file shared and writable, and stores through a map cannot be recorded. "
-    "`faultfs run --kernel ext4` sees them."
-)
 _DERIVE_PATHS = "Derive every path from `root` or $FAULTFS_ROOT."
 
 
@@ -55,8 +51,6 @@ def require_sound(workspace: Workspace, trace: Trace, real: Tree | None = None) 
     acked = trace.acked(len(trace.ops))
     # Hypothesis draws the smallest inputs too, for which a workload may rightly store nothing.
     generated = workspace.program.target.get("generated")
-    if real is None and any(isinstance(op, Map) for op in trace.ops):
-        raise InconclusiveError(_MAPPED)
     probed = workspace.probe(final, acked if generated else Finished(acked))
     part = "read" if workspace.program.reads else "check"
     if probed.checked.failed:

@@ -19,6 +19,7 @@ from faultfs.explore.strategies import (
     call_torn,
     every_state,
     few_deviations,
+    kill_among_stores,
     kill_between,
     kill_inside,
     mixed,
@@ -28,7 +29,11 @@ from faultfs.explore.strategies import (
     uniform,
 )
 
-KILL: list[Strategy[Scope]] = [kill_between.STRATEGY, kill_inside.STRATEGY]
+KILL: list[Strategy[Scope]] = [
+    kill_between.STRATEGY,
+    kill_inside.STRATEGY,
+    kill_among_stores.STRATEGY,
+]
 
 POWER: list[Strategy[Exposure]] = [
     all_lost.STRATEGY,

@@ -8,6 +8,7 @@ import ctypes
 import os
 import select
 import socket
+import struct
 import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -103,6 +104,7 @@ def run(
         ours.send(b"go")
         injector = Injector(interpreter, job.injection, by_folder) if job.injection else None
         if gated:
+            _await_word(ours, runner)
             listener = _listener(ours)
             stack.callback(os.close, listener)
             mapped = stack.enter_context(
@@ -150,16 +152,23 @@ def _wait_for_strace(link: socket.socket, caller: int, gated: bool) -> None:
             except OSError as error:
                 link.send(str(error).encode())
                 os._exit(1)
-            socket.send_fds(link, [b"held"], [listener])
+            # `socket.send_fds` may import a module, and nobody could answer that yet.
+            rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener)
+            link.sendmsg([b"held"], [rights])
             os.close(listener)
 
 
-def _umask(link: socket.socket, runner: processes.Runner) -> int:
+def _await_word(link: socket.socket, runner: processes.Runner) -> None:
+    """Other processes hold the link open too, so the workload's death would not end a read."""
     poll = select.poll()
     poll.register(link, select.POLLIN)
     poll.register(runner, select.POLLIN)
-    if runner.fileno() in dict(poll.poll()):
+    if link.fileno() not in dict(poll.poll()):
         raise InconclusiveError(f"The workload could not be started: {runner.wait().failure}")
+
+
+def _umask(link: socket.socket, runner: processes.Runner) -> int:
+    _await_word(link, runner)
     return int(link.recv(8), 8)
 
 

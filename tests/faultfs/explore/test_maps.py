@@ -54,5 +54,17 @@ def test_a_kill_is_certain_only_where_a_look_saw_the_files():
     assert Kill(trace).translated(power, crash) is None
 
 
+def test_a_kill_can_leave_any_mix_of_one_look_but_none_for_certain():
+    two_sectors = Write(FILE, 0, b"a" * 513 + b"o" * (BLOCK - 513), mapped=True, midway=True)
+    one_sector = Write(FILE, BLOCK, b"b", mapped=True)
+    space = Kill(on_file(b"o" * (BLOCK + 1), two_sectors, one_sector))
+    mixes = {}
+    for state in space.explore():
+        data = state.image.files()["f"]
+        mixes[data[:1] + data[512:513] + data[-1:]] = space.is_certain(state.crash)
+    assert len(mixes) == 8
+    assert {mix for mix, certain in mixes.items() if certain} == {b"ooo", b"aab"}
+
+
 def test_fingerprint_is_the_one_that_the_first_case_format_stored():
     assert on_file(b"", Write(FILE, 0, b"a"), Sync(FILE)).fingerprint() == "46038be1df59f068"

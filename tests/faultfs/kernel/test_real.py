@@ -126,7 +126,7 @@ def test_a_commands_lines_take_their_place_among_the_disks_flushes(then, status,
 def test_stores_through_a_map_get_a_verdict_and_a_case_that_replays(tmp_path):
     scenario = tmp_path / "mapped.py"
     scenario.write_text(MAPPED.read_text())
-    assert run(tmp_path / "model", scenario, fs="")[0] == cli.INCONCLUSIVE
+    assert run(tmp_path / "model", scenario, fs="")[0] == cli.FINDING
     status, report = run(tmp_path / "real", scenario)
     assert (status, [found.kind for found in report.findings]) == (cli.FINDING, ["corrupt"])
     case = tmp_path / "real" / report.findings[0].case
@@ -135,6 +135,39 @@ def test_stores_through_a_map_get_a_verdict_and_a_case_that_replays(tmp_path):
     # One sector is never torn.
     scenario.write_text(MAPPED.read_text().replace("4096", "512").replace("= 2\n", "= 1\n"))
     assert cli.main(["replay", str(case)]) == cli.PASS
+
+
+MSYNC = """
+import ctypes, mmap, os
+FAR = 4 << 20  # in another folio of the page cache
+
+def setup(root):
+    (root / "f").write_bytes(b"o" * (FAR + 4096))
+
+def workload(root, ack):
+    view = mmap.mmap(os.open(root / "f", os.O_RDWR), 0)
+    view[0] = view[FAR] = ord("n")
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    fd, offset = os.open(root / "f", os.{access}), ctypes.c_long({offset})
+    address = libc.mmap(None, 4096, mmap.PROT_READ, mmap.MAP_SHARED, fd, offset)
+    assert libc.msync(ctypes.c_void_p(address), 4096, 4) == 0
+    ack("synced")
+
+def check(root, acked):
+    assert (root / "f").read_bytes()[:1] in ([b"n"] if acked else [b"o", b"n"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("access", "offset", "status"),
+    [("O_RDWR", 0, cli.PASS), ("O_RDWR", "FAR", cli.FINDING), ("O_RDONLY", 0, cli.FINDING)],
+)
+def test_msync_forces_in_the_model_what_it_does_on_ext4(access, offset, status, tmp_path):
+    scenario = tmp_path / "msync.py"
+    scenario.write_text(MSYNC.format(access=access, offset=offset))
+    assert run(tmp_path / "model", scenario, "--model", "ext4", fs="")[0] == status
+    assert run(tmp_path / "real", scenario, states=12)[0] == status
 
 
 def test_confirm_notes_each_attempt_and_never_passes(tmp_path):

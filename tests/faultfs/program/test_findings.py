@@ -159,22 +159,33 @@ def test_run_that_ends_before_a_fault_is_inconclusive():
     assert "pass" not in grid(report).values()
 
 
-@pytest.mark.parametrize(("reads_map", "verdict"), [(False, "pass"), (True, "inconclusive")])
-def test_shared_map_stands_in_the_way_only_if_the_check_depends_on_it(reads_map, verdict):
+@pytest.mark.parametrize("recorder", ["python", "strace"])
+@pytest.mark.parametrize(
+    ("fault", "syncs", "second_at", "verdict"),
+    [
+        ("power", True, 1, "pass"),
+        ("power", False, 1, "fail"),
+        ("power", True, 512, "fail"),
+        ("kill", False, 1, "pass"),
+        ("kill", True, 512, "inconclusive"),
+    ],
+)
+def test_stores_through_a_shared_map_get_a_verdict(recorder, fault, syncs, second_at, verdict):
     def setup(root):
-        old_file(root)
-        (root / "index").write_bytes(bytes(100))
+        (root / "pair").write_bytes(bytes(1000))
 
     def workload(root, ack):
-        with open(root / "index", "r+b") as file:
-            mmap.mmap(file.fileno(), 100)[0] = 1
-        replace_safely(root, ack)
+        view = mmap.mmap(os.open(root / "pair", os.O_RDWR), 0)
+        view[0] = view[second_at] = 1
+        if syncs:
+            view.flush()
+        ack("both")
 
     def check(root, acked):
-        old_or_new(root, acked)
-        assert not reads_map or (root / "index").read_bytes()[0] in (0, 1)
+        data = (root / "pair").read_bytes()
+        assert len(acked) <= data[0] == data[second_at] <= 1
 
-    assert run(workload, check, setup).verdict == verdict
+    assert run(workload, check, setup, faults=(fault,), recorder=recorder).verdict == verdict
 
 
 def _commit_through_a_journal(root, ack):
