@@ -225,6 +225,11 @@ class Driver:
         safe = self._synced if self.engine.settings.force_sync else self._written
         if self.ledger.acknowledged < safe:
             raise Violation("prefix", f"Commit {safe} is safe, but was not acknowledged.")
+        self._note_mark()
+
+    def _note_mark(self) -> None:
+        if self.ledger.marked != self._synced:
+            self.note(marked=self._synced)
 
     def run_interval(self) -> None:
         self._write(self.engine.run_interval)
@@ -245,6 +250,7 @@ class Driver:
 
     def sync(self) -> None:
         self._write(self.engine.sync, makes_durable=True)
+        self._note_mark()
 
     def checkpoint(self) -> None:
         with self.calling(makes_durable=True):

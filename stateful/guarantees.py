@@ -5,7 +5,9 @@ from stateful.ledger import Ledger
 from stateful.model import Contents, Version, flagged
 from stateful.observation import Holdings, Observation
 from stateful.words import store_text
-from swiftstore import LOG_FILE, PAGE_FILE, DamageError, StoreReader
+from swiftstore import BLOCK_BYTES, LOG_FILE, PAGE_FILE, DamageError, StoreReader
+
+_MARK_BYTES = 33
 
 GUARANTEES = {
     "opens": "After any crash the store opens with no manual step, on a disk that works.",
@@ -19,8 +21,8 @@ GUARANTEES = {
 }
 
 DAMAGE_LIMIT = (
-    "Damage at rest has one limit: harm to log records that no later record shows to have been "
-    "synced looks like a torn last write, so those commits are dropped without an error."
+    "Damage at rest has one limit: harm to log records that were never synced, or whose sync mark "
+    "is lost too, looks like a torn last write. Those commits are dropped, not refused."
 )
 
 
@@ -94,7 +96,10 @@ def _check_durable(seen: Observation, ledger: Ledger, crash: Aftermath) -> Loss 
     number = seen.served.last_commit
     if seen.store_id != ledger.store_id:
         raise Violation("durable", "Another store has taken this one's place.", kind="lost")
-    if number >= ledger.acknowledged or _looks_torn(number + 1, ledger, crash):
+    if number >= ledger.acknowledged:
+        return None
+    if _looks_torn(number + 1, ledger, crash):
+        _check_kept_aside(seen, crash)
         return None
     # A failed sync can cost unsynced writes as a power loss does.
     cache_lost = crash.power_lost or (crash.fault is not None and crash.fault.kind == "fsync")
@@ -119,7 +124,7 @@ def _check_durable(seen: Observation, ledger: Ledger, crash: Aftermath) -> Loss 
 
 
 def _looks_torn(missing: int, ledger: Ledger, crash: Aftermath) -> bool:
-    """`DAMAGE_LIMIT`: this commit's record was hit, and no spared record vouches for it."""
+    """`DAMAGE_LIMIT`: this commit's record was hit, and nothing spared vouches for it."""
     damage = crash.damage
     if damage is None or damage.path != LOG_FILE or damage.kind in ("cut-short", "missing"):
         return False
@@ -129,7 +134,19 @@ def _looks_torn(missing: int, ledger: Ledger, crash: Aftermath) -> bool:
     hit = {r.commit for r in records if r.offset < end and start < r.offset + r.size}
     # What had been synced comes from the ledger, since the records' own word is under test.
     spared = (ledger.synced_before.get(r.commit, 0) for r in records if r.commit not in hit)
-    return missing in hit and max(spared, default=0) < missing
+    if missing not in hit or max(spared, default=0) >= missing:
+        return False
+    # The last record's mark starts the next block. It is not synced, so only a kill must keep it.
+    last = records[-1]
+    mark = -(-(last.offset + last.size) // BLOCK_BYTES) * BLOCK_BYTES
+    is_mark_hit = mark < end and start < mark + _MARK_BYTES
+    return ledger.marked != last.commit or is_mark_hit or crash.power_lost or bool(crash.fault)
+
+
+def _check_kept_aside(seen: Observation, crash: Aftermath) -> None:
+    """A flipped bit leaves enough of a record to tell that there was one."""
+    if crash.damage and crash.damage.kind == "bit" and not (seen.kept_aside or crash.fault):
+        raise Violation("honest", "A damaged record was dropped without a word.", kind="lost")
 
 
 def _check_flags(queues: Contents, version: Version, ledger: Ledger, crash: Aftermath) -> None:

@@ -35,6 +35,8 @@ class Ledger:
     """The last commit that a recovery has served."""
     synced_before: Mapping[int, int] = field(default_factory=dict)
     """For each commit in the log: the last one that had been synced when it was written."""
+    marked: int = 0
+    """The last commit that was synced and then acknowledged, so that the log must show its sync."""
     life: Literal["unborn", "open", "closing", "closed"] = "unborn"
     copies: tuple[Copy, ...] = ()
     restoring: "Ledger | None" = None

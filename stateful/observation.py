@@ -25,6 +25,8 @@ class Observation(NamedTuple):
     """What is wrong with the structure of the files."""
     copies: Mapping[str, Holdings | str]
     """Each backup and salvaged store by its path: what it holds, or why it cannot be read."""
+    kept_aside: list[str]
+    """The files that hold records which a recovery has dropped."""
 
 
 def as_stored(messages: Iterable[Message]) -> tuple[Stored, ...]:
@@ -56,7 +58,7 @@ def observe(engine: Engine, disk: SimDisk) -> Observation:
         if reader.log_stop.kind != "end":  # later appends could make such a record count
             unsound.append(f"the log still shows {reader.log_stop.reason}")
         store_id = reader.header.store_id if reader.header else b""
-    return Observation(store_id, served, raw, unsound, _copies(disk))
+    return Observation(store_id, served, raw, unsound, _copies(disk), reader.kept_aside)
 
 
 def _ownership_faults(reader: StoreReader, free: set[int]) -> list[str]:

@@ -54,14 +54,15 @@ if TYPE_CHECKING:
     from swiftstore.reader.offline import check as check
     from swiftstore.reader.offline import stats as stats
     from swiftstore.reader.raw import StoreReader as StoreReader
+    from swiftstore.recovery.tail import Dropped as Dropped
     from swiftstore.routerconfig import Config as Config
     from swiftstore.routerconfig import read_config as read_config
     from swiftstore.settings import Settings as Settings
     from swiftstore.tools.backup import Backup as Backup
-    from swiftstore.tools.backup import generations as generations
     from swiftstore.tools.bench import Measurement as Measurement
     from swiftstore.tools.bench import bench as bench
     from swiftstore.tools.bench import measure as measure
+    from swiftstore.tools.generations import generations as generations
     from swiftstore.tools.restore import restore as restore
     from swiftstore.tools.restore import restore_disk as restore_disk
     from swiftstore.tools.salvage import SalvageReport as SalvageReport
@@ -102,10 +103,12 @@ _EXPORTS = {
     "reader.inspection": ("Inspection", "inspect"),
     "reader.offline": ("CheckReport", "StoredStatistics", "check", "stats"),
     "reader.raw": ("StoreReader",),
+    "recovery.tail": ("Dropped",),
     "routerconfig": ("Config", "read_config"),
     "settings": ("Settings",),
-    "tools.backup": ("Backup", "generations"),
+    "tools.backup": ("Backup",),
     "tools.bench": ("Measurement", "bench", "measure"),
+    "tools.generations": ("generations",),
     "tools.restore": ("restore", "restore_disk"),
     "tools.salvage": ("SalvageReport", "salvage"),
 }

@@ -1,6 +1,9 @@
 """Every error that the store raises on purpose."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeGuard
 
 
 class StoreError(Exception):
@@ -93,12 +96,48 @@ class VersionError(ForeignFileError):
     remedy = "It was left untouched. Open it with the release of SwiftStore that wrote it."
 
 
-def is_disk_full(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+def is_disk_error(error: BaseException | None) -> TypeGuard[OSError]:
+    """A signal handler's `OSError`, such as a `TimeoutError`, says nothing about the disk."""
+    if not isinstance(error, OSError):
+        return False
+    if error.errno is None and isinstance(error, TimeoutError | InterruptedError):
+        return False
+    return not _has_left_a_signal_handler(error)
 
 
-def storage_error(action: str, error: OSError) -> StorageError:
+def _has_left_a_signal_handler(error: BaseException) -> bool:
+    """Python passes a handler the frame that it interrupts, which becomes the handler's caller."""
+    entry = error.__traceback__
+    while entry:
+        frame, entry = entry.tb_frame, entry.tb_next
+        for value in frame.f_locals.values() if frame.f_back else ():
+            arguments = value if type(value) is tuple else (value,)
+            if any(argument is frame.f_back for argument in arguments):
+                return True
+    return False
+
+
+def name_file(error: OSError, path: str) -> None:
+    """A call on a descriptor does not say which file failed."""
+    if is_disk_error(error):
+        error.filename = path
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return is_disk_error(error) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextmanager
+def storage_errors(action: str) -> Iterator[None]:
     """Translate the failure of an action that leaves no open store in doubt."""
-    if is_disk_full(error):
-        return DiskFullError(f"Cannot {action}: {error}. Free some space and try again.")
-    return StorageError(f"Cannot {action}: {error}. Check the path, its permissions and the disk.")
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_error(error):
+            raise
+        problem = f"Cannot {action}: {error}."
+        if isinstance(error, BlockingIOError):
+            raise LockedError(f"{problem} Close the store where it is open.") from error
+        if is_disk_full(error):
+            raise DiskFullError(f"{problem} Free some space and try again.") from error
+        raise StorageError(f"{problem} Check the path, its permissions and the disk.") from error

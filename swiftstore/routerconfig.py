@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from xml.parsers import expat
 
-from swiftstore.errors import SettingsError
+from swiftstore.errors import SettingsError, is_disk_error
 from swiftstore.settings import Settings, fault_in
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -68,6 +68,8 @@ def _read_text(path: str | os.PathLike[str]) -> str:
         with open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
+        if not is_disk_error(error):
+            raise
         raise _Mistake(f"{error.strerror}. Give the path of a routerconfig.xml.") from None
     if len(data) > MAX_FILE_BYTES:
         raise _Mistake(

@@ -183,6 +183,30 @@ def test_removed_file_stays_readable_while_open(disk, file):
     assert (disk.names(), file.read(0, 5)) == ([], b"still")
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda d: d.remove("a"),
+        lambda d: d.rename("a", "b"),
+        lambda d: (make(d, "b", b""), d.rename("b", "a")),
+    ],
+    ids=["removed", "moved", "replaced"],
+)
+def test_file_knows_when_its_name_leads_to_it_no_more(disk, file, change):
+    assert file.is_in_place()
+    change(disk)
+    assert not file.is_in_place()
+
+
+def test_file_of_a_removed_directory_is_not_in_place(disk):
+    folder = disk.directory("d", create=True)
+    file = folder.open("a", create=True)
+    folder.remove("a")
+    disk.remove("d")
+    assert not file.is_in_place()
+    file.close()
+
+
 def test_only_an_empty_directory_is_removed(disk):
     inner = disk.directory("d", create=True)
     make(inner, "a", b"")

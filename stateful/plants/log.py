@@ -72,7 +72,7 @@ PLANTS = {
     ),
     "stale-record-replayed": bug(
         "Replay takes a record of an earlier checkpoint for a new one.",
-        Edit("recovery.logscan:LogScan._record_at", "tag != self._tag", "False"),
+        Edit("recovery.logscan:LogScan._record_at", "tag != self.tag", "False"),
     ),
     "cut-off-record-revived": bug(
         "A recovery with nothing to replay keeps the log, with the records beyond its torn tail.",
@@ -85,7 +85,7 @@ PLANTS = {
     ),
     "damage-ends-replay": bug(
         "A damaged record in the middle of the log is taken as its end.",
-        Edit("engine.storage:Storage._replay", "raise damage", "pass"),
+        Edit("engine.storage:Storage._judge_tail", "raise tail.damage", "pass"),
     ),
     "read-error-ends-replay": bug(
         "An error while the log is read is taken as its end.",
@@ -96,7 +96,7 @@ PLANTS = {
             "    self._start, self._window = offset, self._file.device.read(offset, wanted)\n"
             "except OSError:\n"
             '    self._window = b""\n'
-            "    self._header = self._header._replace(log_bytes=0)",
+            "    self.header = self.header._replace(log_bytes=0)",
         ),
     ),
     "log-reset-before-replay": bug(

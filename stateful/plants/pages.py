@@ -7,7 +7,7 @@ _SYNC = "self.file.device.sync()"
 PLANTS = {
     "header-before-pages": bug(
         "A checkpoint writes its header before its pages are synced.",
-        Edit("engine.storage:Storage._publish", "self.pages.sync()", "pass"),
+        Edit("engine.storage:Storage._write_page_file", "self.pages.sync()", "pass"),
     ),
     "log-reset-before-header": bug(
         "A checkpoint resets the log before its header is synced.",

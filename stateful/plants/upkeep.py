@@ -5,21 +5,21 @@ from stateful.plants.edits import Edit, bug
 PLANTS = {
     "backup-named-too-early": bug(
         "A backup gets its name before the names of its files are synced.",
-        Edit("tools.backup:Backup._build", "folder.sync_directory()", "pass"),
+        Edit("tools.generations:_build", "folder.sync_directory()", "pass"),
     ),
     "backup-name-not-synced": bug(
         "A backup is reported as done before its name is synced.",
-        Edit("tools.backup:Backup._publish", "self._target.sync_directory()", "pass"),
+        Edit("tools.generations:_publish", "target.sync_directory()", "pass"),
     ),
     "backup-prunes-first": bug(
         "The old backups are removed before the new one is complete.",
         Edit(
-            "tools.backup:Backup._run",
-            "yield from self._build(header, nodes, runs)",
-            "for old in generations(self._target)[::-1][self._keep - 1 :]:\n"
-            "    self._target.rename(old, _INCOMPLETE)\n"
-            "    _remove_incomplete(self._target)\n"
-            "yield from self._build(header, nodes, runs)",
+            "tools.generations:add_generation",
+            "yield from _build(source, target)",
+            "for old in generations(target)[::-1][keep - 1 :]:\n"
+            "    target.rename(old, _INCOMPLETE)\n"
+            "    _remove_incomplete(target)\n"
+            "yield from _build(source, target)",
         ),
     ),
     "backup-pages-reused": bug(

@@ -93,6 +93,7 @@ class LogManager(SharedEngine):
 
     def _sweep(self, engine: Engine, _: None, now: float) -> Ticket | None:
         self._next_sweep = now + _SWEEP_SECONDS
+        engine.check_files()
         return self._expire(engine, None, now)
 
     def _expire(self, engine: Engine, queue: str | None, now: float) -> Ticket | None:

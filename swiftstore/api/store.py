@@ -14,17 +14,12 @@ from swiftstore.engine.core import Engine
 from swiftstore.engine.shrink import shrink_steps
 from swiftstore.engine.statistics import Statistics
 from swiftstore.engine.transaction import check_queue_name
-from swiftstore.errors import StoreExistsError, storage_error
 from swiftstore.formats.header import STORE_ID_BYTES
 from swiftstore.formats.layout import BLOCK_BYTES
 from swiftstore.settings import Settings
-from swiftstore.tools.backup import (
-    DEFAULT_GENERATIONS,
-    Backup,
-    check_keep,
-    generations,
-)
-from swiftstore.tools.family import why_foreign
+from swiftstore.tools.backup import Backup
+from swiftstore.tools.family import require_own_generations
+from swiftstore.tools.generations import DEFAULT_GENERATIONS, check_keep
 
 
 def open(
@@ -58,6 +53,13 @@ class Store:
         store_id = runtime.random_bytes(STORE_ID_BYTES) if create else None
         self._manager = LogManager(disk, settings, runtime, store_id)
         self._backup_lock = runtime.new_lock()
+        self.dropped = self._manager.engine.storage.dropped
+        """What this open has dropped from the log's end as a torn write, or None."""
+        if self.dropped:
+            import logging
+
+            report = logging.getLogger("swiftstore").warning
+            report("In %s, %s. %s.", disk, self.dropped, self.dropped.whereabouts)
 
     def __enter__(self) -> Self:
         return self
@@ -114,7 +116,7 @@ class Store:
         check_keep(keep)
         target = disk_at(path, create=True)
         with self._backup_lock, self._manager.one_engine() as engine:
-            _require_own_generations(target, engine.storage.header.store_id)
+            require_own_generations(target, engine.storage.header.store_id)
             return self._manager.call(Backup, target, keep).finish(progress)
 
     def shrink(self, *, progress: Progress | None = None) -> int:
@@ -129,16 +131,3 @@ class Store:
                 # The lock is not fair, so without a pause the waiting threads might never get it.
                 self._manager.clock.sleep(0)
         return max(0, before - engine.storage.pages.block_count) * BLOCK_BYTES
-
-
-def _require_own_generations(target: Disk, store_id: bytes) -> None:
-    """Whatever has a generation's name would be removed in its turn."""
-    try:
-        for name in generations(target):
-            if reason := why_foreign(target, name, store_id):
-                raise StoreExistsError(
-                    f"{name} in {target} {reason}, and new backups would replace it. "
-                    "Back up to another directory, or move it away."
-                )
-    except OSError as error:
-        raise storage_error(f"back up to {target}", error) from error

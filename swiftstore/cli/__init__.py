@@ -5,13 +5,12 @@ returns what runs it. Only the module of the command that is called is imported.
 """
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from swiftstore.cli.output import INTERRUPTED, REFUSED, warn
+from swiftstore.cli.output import INTERRUPTED, REFUSED, drop_unwritable, warn
 from swiftstore.errors import StoreError
 
 COMMANDS = {
@@ -81,14 +80,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     finally:
         signal.signal(signal.SIGTERM, previous)
-    _drop_unwritable_output()
+    drop_unwritable(sys.stdout)
     return REFUSED
-
-
-def _drop_unwritable_output() -> None:
-    """Python would try the write again at exit, and print a stack."""
-    try:
-        if sys.stdout:
-            sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -3,18 +3,20 @@
 import errno
 import os
 import stat
+import sys
 import time
+from math import inf
 from typing import BinaryIO
 
+from swiftstore.cli.output import warn
 from swiftstore.disk.real import sync_descriptor
 
-# A parent that reads only after the command has ended must not wait forever.
-_READER_SECONDS = 3.0
-_POLL_MS = 1
+_NOTICE_SECONDS = 3.0
+_MAX_POLL_MS = 50
 
 
 def deliver(output: BinaryIO, data: bytes) -> None:
-    """Return once a file has the bytes on disk, or the reader of a pipe has taken them."""
+    """Return once a file has the bytes on disk, or a pipe's or socket's reader has taken them."""
     written = output.write(data)
     while written < len(data):
         # Under `python -u` the stream is raw, and may take a part.
@@ -23,24 +25,35 @@ def deliver(output: BinaryIO, data: bytes) -> None:
     mode = os.fstat(output.fileno()).st_mode
     if stat.S_ISREG(mode):
         sync_descriptor(output.fileno(), str(output.name), data_only=True)
-    elif stat.S_ISFIFO(mode):
-        _await_reader(output.fileno())
+    elif stat.S_ISFIFO(mode) or (stat.S_ISSOCK(mode) and sys.platform == "linux"):
+        _await_reader(output.fileno(), is_socket=stat.S_ISSOCK(mode))
 
 
-def _await_reader(fd: int) -> None:
-    """What lies unread in a pipe dies with its reader."""
+def _await_reader(fd: int, *, is_socket: bool) -> None:
+    """What lies unread dies with its reader, however long that has lived."""
     import select
 
     poller = select.poll()
     poller.register(fd, select.POLLERR)
-    deadline = time.monotonic() + _READER_SECONDS
-    while _has_unread_bytes(fd) and time.monotonic() < deadline:
-        if poller.poll(_POLL_MS) and _has_unread_bytes(fd):
-            raise BrokenPipeError(errno.EPIPE, "The pipe's reader ended before it had read all")
+    notice_at, pause_ms = time.monotonic() + _NOTICE_SECONDS, 1
+    while _has_unread_bytes(fd, is_socket):
+        if poller.poll(pause_ms) and _has_unread_bytes(fd, is_socket):
+            raise _reader_gone()
+        pause_ms = min(pause_ms + 1, _MAX_POLL_MS)
+        if time.monotonic() >= notice_at:
+            notice_at = inf
+            warn("Waiting for the output to be read. Until then the messages stay in the queue.")
+    # A socket that is closed with unread bytes throws them away, and leaves an error here.
+    if is_socket and any(events & select.POLLERR for _, events in poller.poll(0)):
+        raise _reader_gone()
 
 
-def _has_unread_bytes(fd: int) -> bool:
+def _reader_gone() -> OSError:
+    return BrokenPipeError(errno.EPIPE, "The reader ended before it had read all")
+
+
+def _has_unread_bytes(fd: int, is_socket: bool) -> bool:
     import fcntl
     import termios
 
-    return any(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))
+    return any(fcntl.ioctl(fd, termios.TIOCOUTQ if is_socket else termios.FIONREAD, bytes(4)))

@@ -14,7 +14,7 @@ from msgspec.structs import asdict
 import swiftstore
 from swiftstore.cli import options
 from swiftstore.cli.delivery import deliver
-from swiftstore.cli.output import DONE, NEGATIVE, as_json, counted, escaped, report, warn
+from swiftstore.cli.output import DONE, NEGATIVE, as_json, counted, escaped, report_change, warn
 from swiftstore.disk.real import RealDisk
 from swiftstore.engine.transaction import check_queue_name
 from swiftstore.errors import ArgumentError, StorageError, TooLargeError
@@ -80,7 +80,7 @@ def _put(args: Namespace) -> int:
     with options.open_store(args, create=True) as store:
         store.queue(args.queue).put_many(bodies, args.priority, args.ttl)
         result = {"queue": args.queue, "put": len(bodies), "last_commit": store.last_commit}
-    report(args.json, result, [])
+    report_change(args.json, result, [])
     return DONE
 
 
@@ -95,7 +95,8 @@ def _read_bodies(file: BinaryIO, name: str, by_line: bool) -> list[bytes]:
         return [data]
     if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         raise ArgumentError(f"{name} is UTF-16, which --lines would garble. Save it as UTF-8.")
-    return data.removeprefix(BOM_UTF8).splitlines()
+    lines = data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n").split(b"\n")
+    return lines if lines[-1] else lines[:-1]
 
 
 def get(parser: ArgumentParser) -> options.Run:

@@ -1,11 +1,12 @@
 """Printing, in which users' text stays text."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
-from typing import Any
+from typing import Any, TextIO
 
 DONE, NEGATIVE, REFUSED, INTERRUPTED = 0, 1, 2, 130
 
@@ -31,7 +32,18 @@ def say_all(lines: Iterable[str]) -> None:
 
 def warn(line: str) -> None:
     if sys.stderr:
-        print(f"swiftstore: {escaped(line)}", file=sys.stderr)
+        with suppress(OSError):
+            print(f"swiftstore: {escaped(line)}", file=sys.stderr)
+        drop_unwritable(sys.stderr)
+
+
+def drop_unwritable(stream: TextIO | None) -> None:
+    """Python would try the write again at exit, print a stack, and change the exit status."""
+    if stream:
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def as_json(value: object) -> str:
@@ -46,6 +58,17 @@ def report(wants_json: bool, value: object, lines: Iterable[str]) -> None:
         print(as_json(value))
     else:
         say_all(lines)
+
+
+def report_change(wants_json: bool, value: object, lines: Iterable[str]) -> None:
+    """The change is made, so a report that cannot be written must not invite a second try."""
+    try:
+        report(wants_json, value, lines)
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError as error:
+        drop_unwritable(sys.stdout)
+        warn(f"Done, but the report cannot be written to standard output: {error.strerror}.")
 
 
 def table(rows: Sequence[Sequence[object]], heads: Sequence[str] = ()) -> Iterator[str]:

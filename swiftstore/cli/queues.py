@@ -7,7 +7,7 @@ from itertools import islice
 
 from swiftstore.cli import options
 from swiftstore.cli.messages import described
-from swiftstore.cli.output import DONE, as_json, counted, report, say_all, table
+from swiftstore.cli.output import DONE, as_json, counted, report, report_change, say_all, table
 from swiftstore.errors import ArgumentError
 from swiftstore.formats.message import Message
 from swiftstore.reader.offline import batches, reading, require_sound
@@ -94,5 +94,5 @@ def _remove(args: Namespace) -> int:
         count = chosen.delete() if args.deletes else chosen.purge()
     done = f"Deleted {args.queue!r} with" if args.deletes else f"Purged {args.queue!r} of"
     result = {"queue": args.queue, "removed": count}
-    report(args.json, result, [f"{done} {counted(count, 'message')}."])
+    report_change(args.json, result, [f"{done} {counted(count, 'message')}."])
     return DONE

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import swiftstore
 from swiftstore.cli import options
-from swiftstore.cli.output import DONE, NEGATIVE, counted, progress_bar, report
+from swiftstore.cli.output import DONE, NEGATIVE, counted, progress_bar, report, report_change
 from swiftstore.errors import DamageError
 from swiftstore.formats.message import PRIORITY_COUNT
 
@@ -27,7 +27,8 @@ def _check(args: Namespace) -> int:
 
 def _check_lines(result: "swiftstore.CheckReport") -> Iterator[str]:
     if result.sound:
-        yield f"Sound: {_contents(result.queues)}, up to commit {result.last_commit:,}."
+        verdict = "Sound but for the log's end" if result.dropped else "Sound"
+        yield f"{verdict}: {_contents(result.queues)}, up to commit {result.last_commit:,}."
     else:
         yield f"Damaged in {counted(len(result.damage), 'place')}:"
         yield from (f"  {damage}" for damage in result.damage[:_MOST_DAMAGE_SHOWN])
@@ -52,7 +53,7 @@ def _salvage(args: Namespace) -> int:
     settings = options.settings_of(args)
     with progress_bar("Copying") as progress:
         result = swiftstore.salvage(args.directory, args.target, settings, progress=progress)
-    report(args.json, result, _salvage_lines(result, args.target))
+    report_change(args.json, result, _salvage_lines(result, args.target))
     return DONE if result.complete else NEGATIVE
 
 

@@ -5,9 +5,10 @@ from argparse import ArgumentParser, Namespace
 
 import swiftstore
 from swiftstore.cli import options
-from swiftstore.cli.output import DONE, counted, progress_bar, report
+from swiftstore.cli.output import DONE, counted, progress_bar, report_change
 from swiftstore.errors import ArgumentError, StoreExistsError
-from swiftstore.tools.backup import DEFAULT_GENERATIONS
+from swiftstore.tools.backup import back_up_unopened
+from swiftstore.tools.generations import DEFAULT_GENERATIONS
 
 
 def backup(parser: ArgumentParser) -> options.Run:
@@ -25,11 +26,16 @@ def backup(parser: ArgumentParser) -> options.Run:
 
 
 def _backup(args: Namespace) -> int:
-    with options.open_store(args) as store, progress_bar("Copying") as progress:
-        name = store.backup(args.backups, args.keep, progress=progress)
-        last_commit = store.last_commit
+    options.refuse_generation(args.directory)
+    with progress_bar("Copying") as progress:
+        if made := back_up_unopened(args.directory, args.backups, args.keep, progress):
+            name, last_commit = made
+        else:
+            with options.open_store(args) as store:
+                name = store.backup(args.backups, args.keep, progress=progress)
+                last_commit = store.last_commit
     kept = swiftstore.generations(args.backups)
-    report(
+    report_change(
         args.json,
         {"generation": name, "last_commit": last_commit, "generations": kept},
         [f"Made {name}, up to commit {last_commit:,}. {args.backups} holds {', '.join(kept)}."],
@@ -68,7 +74,7 @@ def _restore(args: Namespace) -> int:
             f"{args.directory} holds a store. Choose another directory, or add --overwrite."
         ) from None
     line = f"Restored {args.directory} up to commit {last_commit:,}."
-    report(args.json, {"last_commit": last_commit}, [line])
+    report_change(args.json, {"last_commit": last_commit}, [line])
     return DONE
 
 
@@ -83,5 +89,5 @@ def _shrink(args: Namespace) -> int:
         freed_bytes = store.shrink(progress=progress)
         pages = store.statistics().pages
     line = f"Gave back {freed_bytes:,} bytes. page.db has {counted(pages, 'page')}."
-    report(args.json, {"freed_bytes": freed_bytes, "pages": pages}, [line])
+    report_change(args.json, {"freed_bytes": freed_bytes, "pages": pages}, [line])
     return DONE

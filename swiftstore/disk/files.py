@@ -1,11 +1,10 @@
 """Whole reads and writes on a `BlockDevice`, and the lock on a `Disk`."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import Self
 
 from swiftstore.disk.protocols import BlockDevice, Disk
-from swiftstore.errors import DamageError, LockedError
+from swiftstore.errors import DamageError, LockedError, is_disk_error
 from swiftstore.formats.layout import BLOCK_BYTES, MAX_RUN_BLOCKS, PAGE_FILE, Extent, Run, checksum
 
 READ_BYTES = MAX_RUN_BLOCKS * BLOCK_BYTES
@@ -63,10 +62,21 @@ class File:
             raise DamageError(self.name, size, f"the file is cut short of its {size_bytes} bytes")
         return size
 
+    def still_holds(self, size_bytes: int, *pieces: tuple[int, bytes]) -> bool:
+        """Tell whether it has kept its name, at least this size, and these bytes at each offset."""
+        return (
+            self.device.is_in_place()
+            and self.device.size() >= size_bytes
+            and all(self.device.read(offset, len(data)) == data for offset, data in pieces)
+        )
+
     def close(self) -> None:
-        # Whatever matters has been synced, so an error here has nothing to tell.
-        with suppress(OSError):
+        try:
             self.device.close()
+        except OSError as error:
+            # Whatever matters has been synced, so the disk's error has nothing to tell.
+            if not is_disk_error(error):
+                raise
 
 
 def run_damage(run: Run, data: bytes | memoryview) -> DamageError | None:

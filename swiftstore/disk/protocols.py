@@ -22,10 +22,13 @@ class BlockDevice(Protocol):
         """Return the file's size in bytes."""
 
     def allocate(self, size: int, /) -> None:
-        """Reserve space for the first `size` bytes, growing a shorter file with zeros."""
+        """Grow a shorter file to `size` bytes with zeros, and reserve the space for those."""
 
     def truncate(self, size: int, /) -> None:
         """Set the file's size."""
+
+    def is_in_place(self) -> bool:
+        """Tell whether the name that the file was opened by still leads to it."""
 
     def close(self) -> None:
         """Release the file without syncing it."""

@@ -7,8 +7,9 @@ import stat
 import sys
 from contextlib import suppress
 
+from swiftstore.disk.locking import DirectoryLock
 from swiftstore.disk.protocols import Disk
-from swiftstore.errors import ArgumentError, NoStoreError, storage_error
+from swiftstore.errors import ArgumentError, NoStoreError, name_file, storage_errors
 
 Place = str | os.PathLike[str] | Disk
 """A directory: its path, or any `Disk`."""
@@ -17,7 +18,6 @@ Place = str | os.PathLike[str] | Disk
 _FILE_MODE = 0o600
 _DIRECTORY_MODE = 0o700
 _ZEROS_BYTES = 1 << 20
-_LARGE_GROWTH_BYTES = 1 << 26
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
 
 
@@ -42,7 +42,7 @@ class RealFile:
                     break
                 data += more
         except OSError as error:
-            error.filename = self.path
+            name_file(error, self.path)
             raise
         return data
 
@@ -54,7 +54,7 @@ class RealFile:
                     raise OSError(errno.EIO, "The disk accepts no more bytes")
                 written += more
         except OSError as error:
-            error.filename = self.path
+            name_file(error, self.path)
             raise
         return written
 
@@ -68,10 +68,11 @@ class RealFile:
 
     def allocate(self, size: int, /) -> None:
         before = self.size()
+        if size <= before:
+            return
         try:
-            if size - before >= _LARGE_GROWTH_BYTES:
-                self._require_room(size - before)
-            if size and not self._reserve(size):
+            self._require_room(size - before)
+            if not self._reserve(before, size - before):
                 for offset in range(before, size, _ZEROS_BYTES):
                     self.write(offset, bytes(min(_ZEROS_BYTES, size - offset)))
         except OSError as error:
@@ -79,7 +80,7 @@ class RealFile:
             with suppress(OSError):
                 if self.size() > before:
                     self.truncate(before)
-            error.filename = self.path
+            name_file(error, self.path)
             raise
 
     def _require_room(self, growth_bytes: int) -> None:
@@ -91,12 +92,13 @@ class RealFile:
         if usage.total and usage.free < growth_bytes:
             raise OSError(errno.ENOSPC, f"No space left on device for {growth_bytes:,} bytes")
 
-    def _reserve(self, size: int) -> bool:
+    def _reserve(self, offset: int, length: int) -> bool:
         """Reserve space without writing it, where the system and the file system can."""
         if not hasattr(os, "posix_fallocate"):
             return False
         try:
-            os.posix_fallocate(self._fd, 0, size)
+            # Only the new range: where the C library emulates this call, it writes to each block.
+            os.posix_fallocate(self._fd, offset, length)
         except OSError as error:
             if error.errno in _UNSUPPORTED:
                 return False
@@ -107,8 +109,18 @@ class RealFile:
         try:
             os.ftruncate(self._fd, size)
         except OSError as error:
-            error.filename = self.path
+            name_file(error, self.path)
             raise
+
+    def is_in_place(self) -> bool:
+        opened = os.fstat(self._fd)
+        try:
+            return os.path.samestat(opened, os.stat(self.path))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except PermissionError:
+            # A daemon may have given up the rights with which it opened the store.
+            return opened.st_nlink > 0
 
     def close(self) -> None:
         # The number is forgotten first, since the system may give it to another file at once.
@@ -124,7 +136,7 @@ class RealDisk:
         if not os.fspath(path):
             raise FileNotFoundError(errno.ENOENT, "The path is empty", "")
         self.path = os.path.realpath(path)
-        self._lock_fd: int | None = None
+        self._lock = DirectoryLock(self.path)
         if create:
             _refuse_dangling_link(os.path.abspath(path))
             _make_durably(self.path, _DIRECTORY_MODE)
@@ -142,7 +154,13 @@ class RealDisk:
 
     def open(self, name: str, /, *, create: bool = False, read_only: bool = False) -> RealFile:
         flags = (os.O_RDONLY if read_only else os.O_RDWR) | (os.O_CREAT if create else 0)
-        return RealFile(self._path_of(name), flags)
+        file = RealFile(self._path_of(name), flags)
+        try:
+            self._lock.extend()
+        except BaseException:
+            file.close()
+            raise
+        return file
 
     def directory(self, name: str, /, *, create: bool = False) -> "RealDisk":
         if create:
@@ -154,38 +172,23 @@ class RealDisk:
         return sorted(os.listdir(self.path))
 
     def rename(self, old: str, new: str, /) -> None:
+        self._lock.extend()
         os.replace(self._path_of(old), self._path_of(new))
 
     def remove(self, name: str, /) -> None:
         path = self._path_of(name)
+        self._lock.extend()
+        self._lock.forget(path)
         (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
 
     def sync_directory(self) -> None:
         _sync_directory(self.path)
 
     def lock(self) -> None:
-        # Locking the directory itself needs no lock file, so it also works on a read-only disk.
-        fd = os.open(self.path, os.O_RDONLY)
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            os.close(fd)
-            error.filename = self.path
-            raise
-        self._lock_fd = fd
-        _locked.add(self)
+        self._lock.acquire()
 
     def unlock(self) -> None:
-        if self._lock_fd is not None:
-            # Closing is not enough while a child that was just forked still has the descriptor.
-            fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
-            self._close_lock()
-
-    def _close_lock(self) -> None:
-        fd, self._lock_fd = self._lock_fd, None
-        _locked.discard(self)
-        if fd is not None:
-            os.close(fd)
+        self._lock.release()
 
 
 def disk_at(place: Place, *, create: bool = False) -> Disk:
@@ -196,24 +199,13 @@ def disk_at(place: Place, *, create: bool = False) -> Disk:
         return place
     if "\0" in os.fspath(place):
         raise ArgumentError(f"{os.fspath(place)!r} cannot name a directory. Remove the NUL.")
-    try:
-        return RealDisk(place, create=create)
-    except OSError as error:
-        if isinstance(error, FileNotFoundError) and not create:
+    with storage_errors(f"use the directory {os.fspath(place)!r}"):
+        try:
+            return RealDisk(place, create=create)
+        except FileNotFoundError as error:
+            if create:
+                raise
             raise NoStoreError(f"{os.fspath(place)!r} does not exist. Check the path.") from error
-        raise storage_error(f"use the directory {os.fspath(place)!r}", error) from error
-
-
-_locked: set[RealDisk] = set()
-
-
-def _disown_locks() -> None:
-    """A child shares its parent's locks. It must neither release them nor keep them alive."""
-    for disk in list(_locked):
-        disk._close_lock()
-
-
-os.register_at_fork(after_in_child=_disown_locks)
 
 
 def sync_descriptor(fd: int, path: str, *, data_only: bool) -> None:
@@ -225,7 +217,7 @@ def sync_descriptor(fd: int, path: str, *, data_only: bool) -> None:
         else:
             os.fsync(fd)
     except OSError as error:
-        error.filename = path
+        name_file(error, path)
         raise
 
 

@@ -20,7 +20,7 @@ from swiftstore.engine.transaction import (
     checked_body,
     lane_address,
 )
-from swiftstore.errors import ArgumentError, BusyError, TooLargeError, storage_error
+from swiftstore.errors import ArgumentError, BusyError, TooLargeError, storage_errors
 from swiftstore.formats.layout import HEADER_BYTES, PAGES_PER_BLOCK
 from swiftstore.formats.message import (
     DEFAULT_PRIORITY,
@@ -53,14 +53,11 @@ class Engine(Pipeline):
         sync_lock: AbstractContextManager[object] | None = None,
     ) -> None:
         counters = counters or Counters()
-        try:
-            with ExitStack() as resources:
-                files = open_files(disk, settings, store_id, counters, resources)
-                storage = Storage(*files, settings, counters, timer, sync_lock or allocate_lock())
-                storage.recover()
-                self._resources = resources.pop_all()
-        except OSError as error:
-            raise storage_error(f"open the store in {disk}", error) from error
+        with storage_errors(f"open the store in {disk}"), ExitStack() as resources:
+            files = open_files(disk, settings, store_id, counters, resources)
+            storage = Storage(*files, settings, counters, timer, sync_lock or allocate_lock())
+            storage.recover(disk)
+            self._resources = resources.pop_all()
         super().__init__(storage, settings, counters)
 
     # Transactions

@@ -4,11 +4,17 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from swiftstore.disk.files import File
-from swiftstore.errors import is_disk_full
+from swiftstore.errors import is_disk_error, is_disk_full
 from swiftstore.formats.header import Header
-from swiftstore.formats.layout import HEADER_BYTES, round_to_block
-from swiftstore.formats.record import FIELDS, HEAD_BYTES, generation_tag, record_checksum
-from swiftstore.recovery.headers import write_log_header
+from swiftstore.formats.layout import BLOCK_BYTES, HEADER_BYTES, round_to_block
+from swiftstore.formats.record import (
+    FIELDS,
+    HEAD_BYTES,
+    encode_mark,
+    generation_tag,
+    record_checksum,
+)
+from swiftstore.recovery.headers import log_header_piece, write_log_header
 from swiftstore.settings import Settings
 
 _PREPARE_AFTER_GROUPS = 16
@@ -39,10 +45,13 @@ class Log:
     def _begin(self, header: Header) -> None:
         self._tag = generation_tag(header.store_id, header.generation)
         self._base = self.written_commit = self.synced_commit = header.last_commit
+        self.marked_commit = header.last_commit
+        self._has_unsynced_mark = False
+        self._last_head = HEADER_BYTES, b""  # Where the last record starts, and with which bytes.
         self.offset = HEADER_BYTES
         self._small_streak = 0
 
-    def append(self, payloads: Sequence[bytes], block_count: int) -> bool:
+    def append(self, payloads: Sequence[bytearray], block_count: int) -> bool:
         """Write one record for each commit, in one write. Return False if they do not fit."""
         start = self.offset
         ordinal = self.written_commit - self._base
@@ -51,7 +60,7 @@ class Log:
             # A torn write can destroy its whole block, so one with synced records is left alone.
             start = round_to_block(start)
         offset = start
-        parts: list[bytes] = []
+        parts: list[bytes | bytearray] = []
         for payload in payloads:
             end = offset + HEAD_BYTES + len(payload)
             if end > self.size:
@@ -62,6 +71,7 @@ class Log:
             offset = end
         self.file.write(start, b"".join(parts))
         self.offset, self._group_bytes = offset, offset - start
+        self._last_head = end - HEAD_BYTES - len(payload), fields
         self.written_commit = self._base + ordinal
         return True
 
@@ -89,6 +99,31 @@ class Log:
                 self._sync_file()
                 self.synced_commit = written_commit
 
+    @property
+    def mark_limit(self) -> int:
+        """Records that reach this offset leave no block for their mark."""
+        return self.size - BLOCK_BYTES + 1
+
+    def mark(self) -> None:
+        """Note in the log that its last records were synced, so that harm to them is no tear.
+
+        The mark lies where the next group will start and say the same, so that it costs no sync
+        and no block of its own.
+        """
+        self.marked_commit, offset = self.synced_commit, round_to_block(self.offset)
+        if self.marked_commit == self.written_commit and self.offset < self.mark_limit:
+            self.file.write(offset, encode_mark(self._tag, self.marked_commit - self._base, offset))
+            self._has_unsynced_mark = True
+
+    def sync_mark(self) -> None:
+        if self._has_unsynced_mark:
+            with self._sync_lock:
+                self._sync_file()
+            self._has_unsynced_mark = False
+
+    def is_as_written(self, header: Header) -> bool:
+        return self.file.still_holds(self.size, log_header_piece(header), self._last_head)
+
     def _sync_file(self) -> None:
         # `honest`: a sync after a failed one succeeds, but does not write what was lost.
         if self._sync_failed:
@@ -96,9 +131,9 @@ class Log:
         self._sync_failed = True
         try:
             self.file.device.sync()
-        except (KeyboardInterrupt, SystemExit) as interrupt:
-            # Another thread must not take this for a failed disk, unless it hides one.
-            self._sync_failed = isinstance(interrupt.__context__, OSError)
+        except BaseException as error:
+            # Another thread must not take an interrupt for a failed disk, unless it hides one.
+            self._sync_failed = is_disk_error(error) or is_disk_error(error.__context__)
             raise
         self._sync_failed = False
 

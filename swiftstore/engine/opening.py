@@ -6,7 +6,7 @@ from swiftstore.disk.files import File, lock
 from swiftstore.disk.protocols import Disk
 from swiftstore.engine.statistics import Counters
 from swiftstore.engine.storage import first_header
-from swiftstore.errors import ArgumentError, storage_error
+from swiftstore.errors import ArgumentError, storage_errors
 from swiftstore.formats.header import STORE_ID_BYTES
 from swiftstore.formats.layout import BLOCK_BYTES, LOG_FILE, PAGE_FILE
 from swiftstore.recovery.install import holds_store, install, missing_file, no_store, settle_names
@@ -44,9 +44,7 @@ def open_files(
 def _create(disk: Disk, settings: Settings, store_id: bytes) -> None:
     check_store_id(store_id)
     header = first_header(store_id, settings)
-    try:
+    size = header.log_bytes + header.block_count * BLOCK_BYTES
+    needs = f"{size:,} bytes, as checkpoint_size and initial_page_size ask"
+    with storage_errors(f"create a store in {disk} ({needs})"):
         install(disk, header)
-    except OSError as error:
-        size = header.log_bytes + header.block_count * BLOCK_BYTES
-        needs = f"{size:,} bytes, as checkpoint_size and initial_page_size ask"
-        raise storage_error(f"create a store in {disk} ({needs})", error) from error

@@ -19,6 +19,7 @@ from swiftstore.formats.layout import (
 from swiftstore.recovery.headers import write_page_header
 
 _FREE, _TAKEN = b"\0", b"\1"
+_SMALL_GROWTH_BLOCKS = 64
 _MAX_GROWTH_BLOCKS = 64 * 2**20 // BLOCK_BYTES
 
 
@@ -144,9 +145,12 @@ class PageFile:
 
     def grow(self, shortage: int) -> bool:
         """Add at least `shortage` blocks. Return False if the disk has no room for them."""
-        if self.growth_step > shortage and self._extend(self.growth_step, may_be_full=True):
-            return True
-        return self._extend(shortage, may_be_full=True)
+        # A small step leaves a nearly full disk to its other users, yet spares most puts a sync.
+        steps = {self.growth_step, min(self.growth_step, _SMALL_GROWTH_BLOCKS), shortage}
+        for step in sorted(steps, reverse=True):
+            if step >= shortage and self._extend(step, may_be_full=True):
+                return True
+        return False
 
     def _extend(self, added: int, *, may_be_full: bool = False) -> bool:
         self._counters.growths += 1

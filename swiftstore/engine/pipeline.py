@@ -13,6 +13,7 @@ from swiftstore.errors import (
     StorageError,
     StoreError,
     TransactionError,
+    is_disk_error,
 )
 from swiftstore.formats.layout import HEADER_BYTES, blocks_for
 from swiftstore.formats.record import Operation, encode_operations
@@ -30,7 +31,7 @@ class Pipeline:
         self.closed = False
         self.stopped = False
         """Closed or failed."""
-        self._waiting: list[bytes] = []  # The records of the last tickets, not yet written.
+        self._waiting: list[bytearray] = []  # The records of the last tickets, not yet written.
         self._tickets: deque[Ticket] = deque()  # Every commit that is not yet acknowledged.
         self._waiting_since = 0.0
         self._next_positions: dict[bytes, int] = {}
@@ -40,7 +41,7 @@ class Pipeline:
         self.storage = storage
         self._log = self.storage.log
         self._queues = self.storage.queues
-        self._full_offset = min(HEADER_BYTES + settings.checkpoint_size, self._log.size)
+        self._full_offset = min(HEADER_BYTES + settings.checkpoint_size, self._log.mark_limit)
 
     # Failure
 
@@ -56,14 +57,14 @@ class Pipeline:
     @property
     def was_interrupted(self) -> bool:
         """It was stopped by something like a `KeyboardInterrupt`, and not by the disk."""
-        is_explained = isinstance(self.failure, StoreError | OSError | None)
+        is_explained = isinstance(self.failure, StoreError | None) or is_disk_error(self.failure)
         return not is_explained
 
     def fail(self, error: BaseException) -> NoReturn:
         """Stop for good: memory and disk may no longer agree, and only a recovery can tell."""
         self.failure = self.failure or error
         self.stopped = True
-        if isinstance(error, OSError):
+        if is_disk_error(error):
             raise StorageError(
                 f"The disk failed: {error}. The store has stopped. Close it, mend the cause and "
                 "open it again; commits that were not acknowledged may or may not be there."
@@ -196,6 +197,8 @@ class Pipeline:
             self._refuse()
         try:
             log, tickets = self._log, self._tickets
+            if log.marked_commit < log.synced_commit:
+                log.mark()
             safe_commit = log.synced_commit if self._force_sync else log.written_commit
             while tickets and tickets[0].number <= safe_commit:
                 ticket = tickets.popleft()
@@ -216,8 +219,19 @@ class Pipeline:
     def sync(self) -> None:
         """Make every commit so far durable and acknowledged, in any mode."""
         self.write_log()
+        is_synced = self._log.synced_commit == self._log.written_commit
         self._sync_written()
+        self.check_files()
         self.acknowledge()
+        if is_synced:
+            # The call has cost no sync so far, so it can afford one for the mark.
+            with self.guarded():
+                self._log.sync_mark()
+
+    def check_files(self) -> None:
+        """Stop if a file was removed or replaced. A sync and a checkpoint do this themselves."""
+        with self.guarded():
+            self.storage.check_files()
 
     def checkpoint(self) -> None:
         """Make every commit so far durable and acknowledged, and empty the log."""
@@ -225,6 +239,7 @@ class Pipeline:
             self._checkpoint()
 
     def _checkpoint(self, *, clean: bool = False) -> None:
+        self.storage.check_files()
         self._waiting = []
         covered, self._tickets = self._tickets, deque()
         for ticket in covered:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 from swiftstore.disk.files import File
+from swiftstore.disk.protocols import Disk
 from swiftstore.engine.cache import Cache
 from swiftstore.engine.catalog import Catalog
 from swiftstore.engine.log import Log, log_bytes_for
@@ -11,13 +12,15 @@ from swiftstore.engine.pages import PageFile
 from swiftstore.engine.queues import Queues
 from swiftstore.engine.room import Room
 from swiftstore.engine.statistics import Counters
+from swiftstore.errors import StorageError
 from swiftstore.formats.header import Header, Totals
 from swiftstore.formats.layout import BLOCK_BYTES, HEADER_BLOCKS, PAGE_BYTES, blocks_for
 from swiftstore.formats.record import Operation, decode_operations, merged
 from swiftstore.formats.segment import capacity_of
 from swiftstore.recovery.catalog import NO_ROOT
-from swiftstore.recovery.headers import Headers
+from swiftstore.recovery.headers import Headers, page_header_piece
 from swiftstore.recovery.logscan import LogScan
+from swiftstore.recovery.tail import Dropped, keep_aside, read_tail
 from swiftstore.settings import Settings
 
 _MAX_SEGMENT_BLOCKS = 32
@@ -84,6 +87,7 @@ class Storage:
         header = self._found.newest()
         assert header
         self.header = header
+        self.dropped: Dropped | None = None
         self._totals_at_open = header.totals
         log_file.require_size(header.log_bytes)
         block_count = page_file.require_size(header.block_count * BLOCK_BYTES) // BLOCK_BYTES
@@ -98,7 +102,7 @@ class Storage:
         self.queues = Queues(self.cache, self.catalog, header)
         self.room = Room(self.pages, self.cache, self.catalog, self.queues)
 
-    def recover(self) -> None:
+    def recover(self, disk: Disk) -> None:
         """Replay the log, and end with a checkpoint.
 
         What was read may exist only in the system's cache. The checkpoint writes it anew
@@ -109,6 +113,7 @@ class Storage:
         scan = LogScan(self.log.file, self.header)
         self._settle_headers(has_records=scan.peek() is not None)
         self._replay(scan)
+        self._judge_tail(scan, disk)
         if self.pages.block_count > self.header.block_count:
             self.pages.confirm_size()
         if crashed:
@@ -137,8 +142,13 @@ class Storage:
         for operations in self._batches(scan):
             self.queues.apply(merged(operations), self.header.last_commit + scan.count)
         self._counters.replayed_commits += scan.count
-        if damage := scan.damage():
-            raise damage
+
+    def _judge_tail(self, scan: LogScan, disk: Disk) -> None:
+        tail = read_tail(scan)
+        if tail.damage:
+            raise tail.damage
+        if tail.dropped:
+            self.dropped = keep_aside(tail.dropped, self.log.file, disk)
 
     def _batches(self, scan: LogScan) -> Iterator[list[Operation]]:
         operations: list[Operation] = []
@@ -157,9 +167,9 @@ class Storage:
         """Make every applied commit durable in the page file, and reset the log."""
         started = self._timer()
         self._counters.checkpoints += 1
-        self.cache.flush()
-        self.catalog.write(self.header.generation + 1)
-        self._publish(self._next_header(clean, after_crash))
+        header = self._write_page_file(clean, after_crash)
+        self.log.reset(header)
+        self.header = header
         self.pages.free_retired()
         self.queues.segment_bytes = self.header.segment_bytes
         self.queues.tails.clear()
@@ -184,9 +194,32 @@ class Storage:
             root=self.catalog.root,
         )
 
-    def _publish(self, header: Header) -> None:
+    def _write_page_file(self, clean: bool, after_crash: bool) -> Header:
         """Each step is durable before the next begins."""
+        self.cache.flush()
+        self.catalog.write(self.header.generation + 1)
+        header = self._next_header(clean, after_crash)
         self.pages.sync()
         self.pages.write_header(header)
-        self.log.reset(header)
-        self.header = header
+        return header
+
+    def check_files(self) -> None:
+        """Raise if the next open would not find the files that are being written."""
+        pages, header = self.pages, self.header
+        if not pages.file.still_holds(pages.block_count * BLOCK_BYTES, page_header_piece(header)):
+            raise _taken_away(pages.file, "Put its files back, or restore a backup.")
+        if not self.log.is_as_written(header):
+            # `durable`: the commits of the lost log are still in memory.
+            self._write_page_file(clean=False, after_crash=False)
+            raise _taken_away(
+                self.log.file,
+                f"Every acknowledged commit was saved in {pages.file.name}. Open it again, or "
+                "if that is refused, run `swiftstore salvage`.",
+            )
+
+
+def _taken_away(file: File, remedy: str) -> StorageError:
+    return StorageError(
+        f"{file.name} was removed, moved, replaced or overwritten while the store was open. "
+        f"The store has stopped. {remedy}"
+    )

@@ -8,6 +8,7 @@ from swiftstore.formats.layout import (
     BLOCK_BYTES,
     CHECKSUM,
     FORMAT_VERSION,
+    HEADER_BYTES,
     LOG_FILE,
     Extent,
     decode_extent,
@@ -61,6 +62,11 @@ class Header(NamedTuple):
     totals: Totals
     root: tuple[Extent, Extent]
     """The two copies of the catalog's root."""
+
+    @property
+    def is_unopened(self) -> bool:
+        """A backup, or a store just restored from one: its log has no room for records yet."""
+        return self.log_bytes == HEADER_BYTES
 
 
 def slot_offset(generation: int) -> int:

@@ -13,6 +13,10 @@ FORMAT_VERSION = 1
 
 PAGE_FILE = "page.db"
 LOG_FILE = "transaction.log"
+# Their names while a creation or a restore is under way.
+NEW_PAGES = PAGE_FILE + ".new"
+READY_PAGES = PAGE_FILE + ".ready"
+NEW_LOG = LOG_FILE + ".new"
 
 PAGE_BYTES = 2048
 BLOCK_BYTES = 4096

@@ -22,9 +22,17 @@ Operation = tuple[int, bytes, int, int, Content | None]
 FIELDS = Struct("<QIIII")
 """The tag, the payload's length, the ordinal, the synced count and the block count."""
 HEAD_BYTES = FIELDS.size + CHECKSUM.size
+_NO_OPERATIONS = b"\x90"
 
-encode_operations = msgpack.Encoder().encode
+_encode_into = msgpack.Encoder().encode_into
+_new_buffer = bytearray(384).copy
 decode_operations = msgpack.Decoder(list[Operation]).decode
+
+
+def encode_operations(operations: list[Operation]) -> bytearray:
+    # Where memory runs out, msgspec's `encode` crashes the process, and `encode_into` raises.
+    _encode_into(operations, payload := _new_buffer())
+    return payload
 
 
 def generation_tag(store_id: bytes, generation: int) -> int:
@@ -32,9 +40,20 @@ def generation_tag(store_id: bytes, generation: int) -> int:
     return checksum(store_id) ^ generation
 
 
-def record_checksum(fields: bytes, payload: bytes, offset: int) -> bytes:
+def record_checksum(fields: bytes, payload: bytes | bytearray | memoryview, offset: int) -> bytes:
     """The offset is part of it, so a record is valid nowhere but where it was written."""
     return CHECKSUM.pack(checksum(payload, checksum(fields, offset)))
+
+
+def encode_mark(tag: int, synced_count: int, offset: int) -> bytes:
+    """A record that holds no commit. It only says how many records have been synced."""
+    fields = FIELDS.pack(tag, len(_NO_OPERATIONS), 0, synced_count, 0)
+    return fields + record_checksum(fields, _NO_OPERATIONS, offset) + _NO_OPERATIONS
+
+
+def looks_like_mark(length: int, ordinal: int, block_count: int) -> bool:
+    """A mark differs from any record in all three fields, so one may be damaged."""
+    return (length == len(_NO_OPERATIONS)) + (ordinal == 0) + (block_count == 0) >= 2
 
 
 def encode_address(queue: str, priority: int) -> bytes:

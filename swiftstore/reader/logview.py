@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from swiftstore.formats.message import PRIORITY_COUNT
 from swiftstore.formats.record import KIND_NAMES, decode_address, decode_operations
-from swiftstore.recovery.logscan import Record
+from swiftstore.recovery.logscan import LogScan, Record
+from swiftstore.recovery.tail import Tail
 
 
 class LoggedOperation(NamedTuple):
@@ -30,8 +31,17 @@ class LogRecord(NamedTuple):
 class LogStop(NamedTuple):
     offset: int
     kind: str
-    """`end`, `torn` (unsynced records lie beyond a gap) or `damaged`."""
+    """`end`, `torn` (what follows was not shown to be synced, and is dropped) or `damaged`."""
     reason: str
+
+
+def stop_of(scan: LogScan, tail: Tail) -> LogStop:
+    if tail.damage:
+        return LogStop(scan.offset, "damaged", tail.damage.problem)
+    if tail.dropped:
+        return LogStop(scan.offset, "torn", str(tail.dropped))
+    reason = "no later record is intact" if scan.count else "no record follows the checkpoint"
+    return LogStop(scan.offset, "end", reason)
 
 
 def describe(record: Record, base_commit: int, *, replayed: bool) -> LogRecord:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from swiftstore.disk.files import Progress, lock
 from swiftstore.disk.real import Place, disk_at
-from swiftstore.errors import DamageError, storage_error
+from swiftstore.errors import DamageError, storage_errors
 from swiftstore.formats.layout import HEADER_BYTES
 from swiftstore.formats.message import Message
 from swiftstore.reader.raw import StoreReader
+from swiftstore.recovery.tail import Dropped
 
 _BATCH_BYTES = 2**20
 _MESSAGE_OVERHEAD_BYTES = 128
@@ -20,10 +21,8 @@ def reading(place: Place, *, past_gaps: bool = False) -> Iterator[StoreReader]:
     """Read under the store's lock, since a writer at work would look like damage."""
     disk = disk_at(place)
     with ExitStack() as resources:
-        try:
+        with storage_errors(f"read the store in {disk}"):
             lock(disk)
-        except OSError as error:
-            raise storage_error(f"read the store in {disk}", error) from error
         resources.callback(disk.unlock)
         yield resources.enter_context(StoreReader(disk, past_gaps=past_gaps))
 
@@ -66,13 +65,15 @@ class Damage:
 @dataclass(frozen=True)
 class CheckReport:
     sound: bool
-    """The store will open, and all of its messages can be read."""
+    """The store will open, and all of its messages can be read, but for those in `dropped`."""
     damage: list[Damage]
     notes: list[str]
     """What a crash has left, and opening the store will put right."""
     last_commit: int
     queues: dict[str, int]
     """Every queue, with its number of stored messages."""
+    dropped: Dropped | None = None
+    """The log's end, if it cannot be told from a torn write. `notes` says so too."""
 
 
 def check(place: Place, progress: Progress | None = None) -> CheckReport:
@@ -83,9 +84,10 @@ def check(place: Place, progress: Progress | None = None) -> CheckReport:
         if reader.header and not reader.header.clean and not damage:
             count = reader.last_commit - reader.header.last_commit
             notes.append(f"The store was not closed. Commits that opening will replay: {count:,}")
-        if reader.log_stop.kind == "torn":
-            notes.append(f"The log ends at {reader.log_stop.reason}")
-        return CheckReport(not damage, damage, notes, reader.last_commit, reader.counts())
+        if dropped := reader.dropped:
+            notes.append(f"When it opens, {dropped}. Its bytes will be kept in {dropped.name}")
+        notes += (f"{name} holds a record that a recovery dropped" for name in reader.kept_aside)
+        return CheckReport(not damage, damage, notes, reader.last_commit, reader.counts(), dropped)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from swiftstore.disk.files import File, Progress, run_damage
 from swiftstore.disk.protocols import Disk
-from swiftstore.errors import DamageError, storage_error
+from swiftstore.errors import DamageError, is_disk_error, storage_errors
 from swiftstore.formats.catalog import Lane, Segment, assemble
 from swiftstore.formats.layout import (
     BLOCK_BYTES,
@@ -24,14 +24,15 @@ from swiftstore.formats.layout import (
     pieces,
 )
 from swiftstore.formats.message import Message
-from swiftstore.formats.record import decode_address, decode_operations
+from swiftstore.formats.record import decode_address
 from swiftstore.formats.segment import decode_segment, salvage_segment
-from swiftstore.reader.logview import LogRecord, LogStop, describe
-from swiftstore.reader.overlay import lay_over
+from swiftstore.reader.logview import LogRecord, LogStop, describe, stop_of
+from swiftstore.reader.overlay import LoggedBodies, LoggedSegment, lay_over
 from swiftstore.recovery.catalog import Copies, read_catalog
 from swiftstore.recovery.headers import Headers
 from swiftstore.recovery.install import current_names, holds_store, missing_file, no_store
 from swiftstore.recovery.logscan import LogScan, Record
+from swiftstore.recovery.tail import DROPPED_PREFIX, Dropped, keep_aside, read_tail
 
 
 class Owner(NamedTuple):
@@ -69,15 +70,16 @@ class StoreReader:
         """False if both copies of a catalog node are lost, and with them unknown messages."""
         self.lost_commits: list[int] = []
         """The commits that `past_gaps` had to skip."""
+        self.dropped: Dropped | None = None
+        """What opening would drop from the log's end as a torn write."""
         self._past_gaps = past_gaps
         self._noted: set[tuple[object, ...]] = set()
         self._resources = ExitStack()
         try:
-            self._load(disk)
-        except BaseException as error:
+            with storage_errors(f"read the store in {disk}"):
+                self._load(disk)
+        except BaseException:
             self.close()
-            if isinstance(error, OSError):
-                raise storage_error(f"read the store in {disk}", error) from error
             raise
 
     def __enter__(self) -> Self:
@@ -93,6 +95,8 @@ class StoreReader:
         names = disk.names()
         if not holds_store(names):
             raise no_store(disk)
+        self.kept_aside = [name for name in names if name.startswith(DROPPED_PREFIX)]
+        """The files in which earlier recoveries have kept what they dropped."""
         self._pages, self._log = (self._open(disk, name, names) for name in current_names(names))
         self.page_file_bytes = self._pages.device.size() if self._pages else 0
         self.log_file_bytes = self._log.device.size() if self._log else 0
@@ -142,6 +146,8 @@ class StoreReader:
         try:
             data = self._pages.device.read(offset, length) if self._pages else b""
         except OSError as error:
+            if not is_disk_error(error):
+                raise
             if length > PAGE_BYTES:
                 starts = range(offset, offset + length, PAGE_BYTES)
                 return b"".join(self._read(start, PAGE_BYTES) for start in starts)
@@ -184,32 +190,25 @@ class StoreReader:
                 self._apply(record)
                 block_count = record.block_count
             self._require_size(self._pages, block_count * BLOCK_BYTES)
-            self.log_stop = self._explain_stop(scan)
-            if self._past_gaps and self.log_stop.kind == "damaged":
-                for record in scan.beyond():
-                    self._apply(record)
+            tail = read_tail(scan)
+            self.dropped, self.log_stop = tail.dropped, stop_of(scan, tail)
+            if tail.damage:
+                self._note(tail.damage)
+                if self._past_gaps:
+                    for record in scan.beyond():
+                        self._apply(record)
+                    last_synced = self.header.last_commit + tail.synced_count
+                    self.lost_commits += range(self.last_commit + 1, last_synced + 1)
         if not self.header.clean:
             for lane in self._lanes.values():
                 lane.uncertain_below = lane.next_position
-
-    def _explain_stop(self, scan: LogScan) -> LogStop:
-        later = next(scan.beyond(), None)
-        if (later or not scan.count) and (damage := scan.damage()):
-            self._note(damage)
-            return LogStop(scan.offset, "damaged", damage.problem)
-        if later:
-            reason = f"a torn write: the record at byte {later.offset} follows an unsynced gap"
-            return LogStop(scan.offset, "torn", reason)
-        reason = "no later record is intact" if scan.count else "no record follows the checkpoint"
-        return LogStop(scan.offset, "end", reason)
 
     def _apply(self, record: Record) -> None:
         assert self.header
         commit = self.header.last_commit + record.ordinal
         self.lost_commits += range(self.last_commit + 1, commit)
         self.last_commit = commit
-        for operation in decode_operations(record.payload):
-            lay_over(self._lanes, operation)
+        lay_over(self._lanes, record)
 
     def log_records(self) -> Iterator[LogRecord]:
         """The current checkpoint's intact records, in the order of the file."""
@@ -217,6 +216,10 @@ class StoreReader:
             base = self.header.last_commit
             yield from (describe(record, base, replayed=True) for record in scan)
             yield from (describe(record, base, replayed=False) for record in scan.beyond())
+
+    def keep_dropped(self, disk: Disk) -> Dropped | None:
+        """Copy the bytes of `dropped` into a directory, as opening would into the store's."""
+        return keep_aside(self.dropped, self._log, disk) if self.dropped and self._log else None
 
     # The pages
 
@@ -277,11 +280,14 @@ class StoreReader:
 
     def messages(self, queue: str) -> Iterator[Message]:
         """Yield the queue's readable messages in the order of gets, expired ones too."""
+        logged = LoggedBodies(self._log) if self._log else None
         for lane in self._queues.get(queue, ()):
             for segment in lane.segments:
-                if not segment.extent:
-                    yield from lane.all_messages(segment, segment.live)
-                elif segment.live:
+                if not segment.live:
+                    continue
+                if logged and isinstance(segment, LoggedSegment):
+                    yield from logged.messages(lane, segment)
+                else:
                     yield from self._read_messages(lane, segment)
 
     def _read_messages(self, lane: Lane, segment: Segment) -> list[Message]:

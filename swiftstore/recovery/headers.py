@@ -83,9 +83,18 @@ def _decode_slot(page_start: bytes, offset: int) -> Header | None:
     return header if header and slot_offset(header.generation) == offset else None
 
 
+def page_header_piece(header: Header) -> tuple[int, bytes]:
+    """The offset and the bytes of a checkpoint's header in the page file."""
+    return slot_offset(header.generation), encode_header(header, PAGE_MAGIC)
+
+
+def log_header_piece(header: Header) -> tuple[int, bytes]:
+    return LOG_HEADER_OFFSET, encode_header(header, LOG_MAGIC)
+
+
 def write_page_header(pages: File, header: Header) -> None:
-    pages.write(slot_offset(header.generation), encode_header(header, PAGE_MAGIC))
+    pages.write(*page_header_piece(header))
 
 
 def write_log_header(log: File, header: Header) -> None:
-    log.write(LOG_HEADER_OFFSET, encode_header(header, LOG_MAGIC))
+    log.write(*log_header_piece(header))

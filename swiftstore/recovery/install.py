@@ -11,12 +11,15 @@ from swiftstore.disk.files import File
 from swiftstore.disk.protocols import Disk
 from swiftstore.errors import DamageError, NoStoreError
 from swiftstore.formats.header import Header, encode_label
-from swiftstore.formats.layout import BLOCK_BYTES, LOG_FILE, PAGE_FILE
+from swiftstore.formats.layout import (
+    BLOCK_BYTES,
+    LOG_FILE,
+    NEW_LOG,
+    NEW_PAGES,
+    PAGE_FILE,
+    READY_PAGES,
+)
 from swiftstore.recovery.headers import write_log_header, write_page_header
-
-NEW_PAGES = PAGE_FILE + ".new"
-READY_PAGES = PAGE_FILE + ".ready"
-NEW_LOG = LOG_FILE + ".new"
 
 
 def holds_store(names: list[str]) -> bool:

@@ -1,11 +1,11 @@
-"""Reading the log: which records count, where they stop, and whether that is a tear or damage."""
+"""Reading the log: which records count, where they stop, and what lies beyond them."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from swiftstore.disk.files import READ_BYTES, File
-from swiftstore.errors import DamageError
 from swiftstore.formats.header import Header
 from swiftstore.formats.layout import CHECKSUM, HEADER_BYTES, round_to_block
 from swiftstore.formats.record import FIELDS, HEAD_BYTES, generation_tag, record_checksum
@@ -22,7 +22,22 @@ class Record(Struct, gc=False):
     """How many records were known to be synced when this one was written."""
     block_count: int
     """The synced size of the page file, which holds the room promised to the commits so far."""
-    payload: bytes
+    payload: memoryview
+
+
+class Head(NamedTuple):
+    """The fields at some offset, which no checksum has vouched for."""
+
+    offset: int
+    tag: int
+    length: int
+    ordinal: int
+    synced_count: int
+    block_count: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + HEAD_BYTES + self.length
 
 
 class LogScan:
@@ -30,10 +45,11 @@ class LogScan:
 
     def __init__(self, file: File, header: Header) -> None:
         self._file = file
-        self._header = header
-        self._tag = generation_tag(header.store_id, header.generation)
+        self.header = header
+        self.tag = generation_tag(header.store_id, header.generation)
         self._start = 0
         self._window = b""
+        self._view = memoryview(self._window)  # Payloads are cut from this, to spare a copy.
         # A small log is read in parts too, so that tests at small sizes meet the window's edges.
         self._window_bytes = min(READ_BYTES, header.log_bytes // 4)
         self.count = 0
@@ -57,37 +73,39 @@ class LogScan:
 
     def beyond(self) -> Iterator[Record]:
         """Yield this checkpoint's intact records that lie past `offset`."""
-        if self._header.clean:
+        return (record for _, record in self.heads_beyond() if record and record.ordinal)
+
+    def heads_beyond(self) -> Iterator[tuple[Head, Record | None]]:
+        """Yield each head with this checkpoint's tag past `offset`, and its record if intact."""
+        if self.header.clean:
             return
-        needle = CHECKSUM.pack(self._tag)
+        needle = CHECKSUM.pack(self.tag)
         offset = self.offset
         while self._covers(offset, HEAD_BYTES):
             found = self._window.find(needle, offset - self._start)
             if found < 0:
                 offset = self._start + len(self._window) - len(needle) + 1
-            elif record := self._record_at(offset := self._start + found):
-                yield record
-                offset = record.end
-            else:
-                offset += 1
+            elif head := self.head_at(offset := self._start + found):
+                record = self._record_at(offset)
+                yield head, record
+                offset = record.end if record else offset + 1
 
-    def damage(self) -> DamageError | None:
-        """Once the records in order are read, tell whether a synced one is missing."""
-        if not self.count and self._holds_later_generation():
-            problem = "the log continues a checkpoint whose headers are lost"
-            return DamageError(self._file.name, HEADER_BYTES, problem)
-        for record in self.beyond():
-            if record.synced_count > self.count:
-                commit = self._header.last_commit + self.count + 1
-                problem = (
-                    f"commit {commit} is unreadable, although the record at byte "
-                    f"{record.offset} shows that it was synced"
-                )
-                return DamageError(self._file.name, self.offset, problem)
-        return None
+    def head_at(self, offset: int) -> Head | None:
+        if not self._covers(offset, HEAD_BYTES):
+            return None
+        return Head(offset, *FIELDS.unpack_from(self._window, offset - self._start))
 
-    def _holds_later_generation(self) -> bool:
-        later = self._header._replace(generation=self._header.generation + 1)
+    def is_whole_but_for_its_tag(self, head: Head) -> bool:
+        if not self._covers(head.offset, head.end - head.offset):
+            return False
+        record = memoryview(self._window)[head.offset - self._start : head.end - self._start]
+        expected = record_checksum(
+            FIELDS.pack(self.tag, *head[2:]), record[HEAD_BYTES:], head.offset
+        )
+        return record[_FIELDS_BYTES:HEAD_BYTES] == expected
+
+    def holds_later_generation(self) -> bool:
+        later = self.header._replace(generation=self.header.generation + 1)
         tag = generation_tag(later.store_id, later.generation)
         is_tagged = self._covers(HEADER_BYTES, HEAD_BYTES) and self._window.startswith(
             CHECKSUM.pack(tag), HEADER_BYTES - self._start
@@ -102,7 +120,7 @@ class LogScan:
             start = 0
         tag, length, ordinal, synced_count, block_count = FIELDS.unpack_from(self._window, start)
         # The log is never erased, so records of earlier checkpoints lie all over it.
-        if tag != self._tag:
+        if tag != self.tag:
             return None
         size = HEAD_BYTES + length
         if start + size > len(self._window):
@@ -110,17 +128,18 @@ class LogScan:
                 return None
             start = 0
         window, fields_end, head_end = self._window, start + _FIELDS_BYTES, start + HEAD_BYTES
-        fields, payload = window[start:fields_end], window[head_end : start + size]
+        fields, payload = window[start:fields_end], self._view[head_end : start + size]
         if window[fields_end:head_end] != record_checksum(fields, payload, offset):
             return None
         return Record(offset, offset + size, ordinal, synced_count, block_count, payload)
 
     def _slide(self, offset: int, length: int) -> bool:
         """Start the window at `offset`, and tell whether the log has `length` bytes there."""
-        wanted = min(max(length, self._window_bytes), self._header.log_bytes - offset)
+        wanted = min(max(length, self._window_bytes), self.header.log_bytes - offset)
         if wanted < length:
             return False
         self._start, self._window = offset, self._file.device.read(offset, wanted)
+        self._view = memoryview(self._window)
         return len(self._window) >= length
 
     def _covers(self, offset: int, length: int) -> bool:

@@ -1,48 +1,24 @@
-"""Online backup into numbered generations.
+"""Backing up a store while it is in use."""
 
-A generation is a subdirectory that holds a whole store, with an empty log. It is built under
-another name, so one that was cut short never counts.
-"""
+from collections.abc import Generator
+from contextlib import closing
 
-import re
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import suppress
-
-from swiftstore.disk.files import READ_BYTES, File, Progress, lock, run_damage
+from swiftstore.disk.files import READ_BYTES, File, Progress
 from swiftstore.disk.protocols import Disk
 from swiftstore.disk.real import Place, disk_at
 from swiftstore.engine.core import Engine
-from swiftstore.errors import (
-    ArgumentError,
-    BusyError,
-    StoreExistsError,
-    storage_error,
+from swiftstore.errors import ArgumentError, BusyError, storage_errors
+from swiftstore.formats.layout import HEADER_BYTES
+from swiftstore.reader.offline import reading, require_sound
+from swiftstore.recovery.install import current_names
+from swiftstore.tools.family import require_own_generations
+from swiftstore.tools.generations import (
+    DEFAULT_GENERATIONS,
+    Source,
+    add_generation,
+    check_keep,
+    generations,
 )
-from swiftstore.formats.header import Header
-from swiftstore.formats.layout import BLOCK_BYTES, HEADER_BYTES, LOG_FILE, PAGE_FILE, Run
-from swiftstore.recovery.install import (
-    complete_page_file,
-    holds_store,
-    make_log,
-)
-
-DEFAULT_GENERATIONS = 3
-_GENERATION = re.compile(r"backup-([0-9]{6,})")
-_INCOMPLETE = "backup-incomplete"
-
-
-def generations(place: Place) -> list[str]:
-    """The names of the complete backups in a directory, oldest first."""
-    return sorted(filter(_GENERATION.fullmatch, disk_at(place).names()), key=_number)
-
-
-def _number(name: str) -> int:
-    return int(name.removeprefix("backup-"))
-
-
-def check_keep(keep: int) -> None:
-    if type(keep) is not int or keep < 1:
-        raise ArgumentError(f"The generations to keep must be 1 or more, not {keep!r:.60}.")
 
 
 class Backup:
@@ -69,7 +45,6 @@ class Backup:
         engine.checkpoint()
         self._engine = engine
         self._target = target
-        self._keep = keep
         self._step_bytes = step_bytes
         self.last_commit = engine.last_commit
         self.name = ""
@@ -84,7 +59,7 @@ class Backup:
             }
         self.done_bytes = 0
         self.total_bytes = sum(run.size for run in runs)
-        self._steps = self._run(header, nodes, runs)
+        self._steps = self._copy(Source(header, self._pages.file, runs, nodes), keep)
         self._pages.held = frozenset(runs)
         self._ended = False
 
@@ -94,14 +69,20 @@ class Backup:
             self._engine.require_running()
             if self._ended and not self.name:
                 raise ArgumentError("This backup was given up. Start another.")
-            if next(self._steps, True):
-                self.abort()
-        except BaseException as error:
+            with storage_errors(f"back up to {self._target}"):
+                self._copy_some()
+        except BaseException:
             self.abort()
-            if isinstance(error, OSError):
-                raise storage_error(f"back up to {self._target}", error) from error
             raise
         return self._ended
+
+    def _copy_some(self) -> None:
+        pause_at = min(self.done_bytes + self._step_bytes, self.total_bytes)
+        for size in self._steps:
+            self.done_bytes += size
+            if self.done_bytes >= pause_at:
+                return
+        self.abort()
 
     def finish(self, progress: Progress | None = None) -> str:
         """Take all remaining steps, and return the generation's name."""
@@ -120,71 +101,34 @@ class Backup:
             self._pages.held = None
             self._steps.close()
 
-    def _run(
-        self, header: Header, nodes: dict[Run, bytes], runs: list[Run]
-    ) -> Generator[bool, None, None]:
-        if holds_store(self._target.names()):
-            raise StoreExistsError(f"{self._target} holds a store. Back up to another directory.")
-        lock(self._target)
-        try:
-            _remove_incomplete(self._target)
-            yield from self._build(header, nodes, runs)
-            name = self._publish()
-            self._prune()
-            self.name = name
-        except OSError:
-            # A disk that has just filled up gets its space back.
-            with suppress(OSError):
-                _remove_incomplete(self._target)
-            raise
-        finally:
-            self._target.unlock()
-
-    def _build(self, header: Header, nodes: dict[Run, bytes], runs: list[Run]) -> Iterator[bool]:
-        folder = self._target.directory(_INCOMPLETE, create=True)
-        with File(folder, PAGE_FILE, create=True) as copy:
-            copy.device.truncate(header.block_count * BLOCK_BYTES)
-            for run, data in nodes.items():
-                copy.write(run.offset, data)
-            pause_at = self._step_bytes
-            for size in copy_runs(self._pages.file, copy, runs):
-                self.done_bytes += size
-                if self.done_bytes >= min(pause_at, self.total_bytes):
-                    pause_at = self.done_bytes + self._step_bytes
-                    yield False
-            complete_page_file(copy, header)
-        make_log(folder, LOG_FILE, header)
-        # The files must have their names before the directory gets one that counts.
-        folder.sync_directory()
-
-    def _publish(self) -> str:
-        numbers = map(_number, generations(self._target))
-        name = f"backup-{max(numbers, default=0) + 1:06}"
-        self._target.rename(_INCOMPLETE, name)
-        # The new generation must be on disk before it is reported, or an old one is given up.
-        self._target.sync_directory()
-        return name
-
-    def _prune(self) -> None:
-        for name in generations(self._target)[: -self._keep]:
-            self._target.rename(name, _INCOMPLETE)
-            _remove_incomplete(self._target)
+    def _copy(self, source: Source, keep: int) -> Generator[int, None, None]:
+        self.name = yield from add_generation(source, self._target, keep)
 
 
-def _remove_incomplete(target: Disk) -> None:
-    if _INCOMPLETE not in target.names():
-        return
-    # An old generation must have lost its name for good before it loses its files.
-    target.sync_directory()
-    folder = target.directory(_INCOMPLETE)
-    for name in folder.names():
-        folder.remove(name)
-    target.remove(_INCOMPLETE)
+def back_up_unopened(
+    place: Place, backups: Place, keep: int, progress: Progress | None = None
+) -> tuple[str, int] | None:
+    """Copy a store that was never opened, only reading it, since it may be a backup itself.
 
-
-def copy_runs(source: File, target: File, runs: Iterable[Run]) -> Iterator[int]:
-    for run, data in source.scan(runs):
-        if damage := run_damage(run, data):
-            raise damage
-        target.write(run.offset, data)
-        yield run.size
+    Return the generation's name and last commit, or None if the store has been opened.
+    """
+    check_keep(keep)
+    store = disk_at(place)
+    with reading(store) as reader, storage_errors(f"back up to {backups}"):
+        header = reader.header
+        if not (header and header.is_unopened):
+            return None
+        require_sound(reader)
+        target = disk_at(backups, create=True)
+        require_own_generations(target, header.store_id)
+        runs, done = reader.runs(), 0
+        total = sum(run.size for run in runs)
+        with (
+            File(store, current_names(store.names())[0], read_only=True) as pages,
+            closing(add_generation(Source(header, pages, runs, {}), target, keep)) as steps,
+        ):
+            for size in steps:
+                done += size
+                if progress:
+                    progress(done, total)
+        return generations(target)[-1], header.last_commit

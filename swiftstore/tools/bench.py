@@ -15,7 +15,7 @@ from swiftstore.api.handles import Queue
 from swiftstore.api.store import Store
 from swiftstore.disk.files import Progress
 from swiftstore.disk.real import disk_at
-from swiftstore.errors import ArgumentError, storage_error
+from swiftstore.errors import ArgumentError, storage_errors
 from swiftstore.formats.message import MAX_MESSAGE_BYTES
 from swiftstore.settings import Settings
 
@@ -54,15 +54,13 @@ def measure(
     if not isinstance(settings, Settings):
         raise ArgumentError(f"Give a swiftstore.Settings, not {settings!r:.60}.")
     disk_at(directory, create=True)
-    try:
-        with (
-            tempfile.TemporaryDirectory(prefix="swiftstore-bench-", dir=directory) as scratch,
-            Store(disk_at(scratch), settings) as store,
-        ):
-            latencies, elapsed = _load(store.queue("bench"), threads, seconds, message_bytes)
-            statistics = store.statistics()
-    except OSError as error:
-        raise storage_error(f"make a scratch store in {os.fspath(directory)}", error) from error
+    with (
+        storage_errors(f"make a scratch store in {os.fspath(directory)}"),
+        tempfile.TemporaryDirectory(prefix="swiftstore-bench-", dir=directory) as scratch,
+        Store(disk_at(scratch), settings) as store,
+    ):
+        latencies, elapsed = _load(store.queue("bench"), threads, seconds, message_bytes)
+        statistics = store.statistics()
     return Measurement(
         mode=settings.mode,
         group_commit_delay=settings.group_commit_delay if settings.force_sync else 0,

@@ -9,14 +9,14 @@ from swiftstore.engine.opening import check_store_id
 from swiftstore.errors import (
     NoStoreError,
     StoreExistsError,
-    storage_error,
+    storage_errors,
 )
 from swiftstore.formats.header import Header
-from swiftstore.formats.layout import HEADER_BYTES, PAGE_FILE, Run
+from swiftstore.formats.layout import PAGE_FILE, Run
 from swiftstore.reader.raw import StoreReader
 from swiftstore.recovery.install import holds_store, install, settle_names
-from swiftstore.tools.backup import copy_runs, generations
 from swiftstore.tools.family import header_in, new_store_id
+from swiftstore.tools.generations import copy_runs, generations
 
 
 def restore(
@@ -32,11 +32,9 @@ def restore(
     Returns the number of its last commit.
     """
     backups = disk_at(source)
-    try:
+    with storage_errors(f"read the backups in {backups}"):
         # A wrong source should not leave a new, empty target behind.
         ancestor = header_in(choose_generation(backups, generation))
-    except OSError as error:
-        raise storage_error(f"read the backups in {backups}", error) from error
     return restore_disk(
         backups,
         disk_at(target, create=True),
@@ -62,26 +60,22 @@ def restore_disk(
     A crash leaves `target` with the store that it had or with the restored one.
     """
     check_store_id(store_id)
-    try:
-        with ExitStack() as resources:
-            lock(target)
-            resources.callback(target.unlock)
-            if holds_store(target.names()) and not overwrite:
-                raise StoreExistsError(
-                    f"{target} holds a store. Restore into an empty directory, or ask to "
-                    "overwrite it."
-                )
-            folder = choose_generation(source, generation)
-            header, runs = _verified(folder)
-            pages = resources.enter_context(File(folder, PAGE_FILE, read_only=True))
-            # An earlier restore that was decided must not lose its new log to this one's.
-            settle_names(target)
-            # The new id keeps the old store's log from ever passing for this one's.
-            restored = header._replace(store_id=store_id)
-            install(target, restored, lambda copy: _fill(pages, copy, runs, progress))
-            return header.last_commit
-    except OSError as error:
-        raise storage_error(f"restore {source} to {target}", error) from error
+    with storage_errors(f"restore {source} to {target}"), ExitStack() as resources:
+        lock(target)
+        resources.callback(target.unlock)
+        if holds_store(target.names()) and not overwrite:
+            raise StoreExistsError(
+                f"{target} holds a store. Restore into an empty directory, or ask to overwrite it."
+            )
+        folder = choose_generation(source, generation)
+        header, runs = _verified(folder)
+        pages = resources.enter_context(File(folder, PAGE_FILE, read_only=True))
+        # An earlier restore that was decided must not lose its new log to this one's.
+        settle_names(target)
+        # The new id keeps the old store's log from ever passing for this one's.
+        restored = header._replace(store_id=store_id)
+        install(target, restored, lambda copy: _fill(pages, copy, runs, progress))
+        return header.last_commit
 
 
 def choose_generation(source: Disk, generation: str | None) -> Disk:
@@ -101,7 +95,7 @@ def _verified(folder: Disk) -> tuple[Header, list[Run]]:
             damage.remedy = f"The backup in {folder} is damaged. Restore an older generation."
             raise damage
         assert reader.header
-        if reader.header.log_bytes != HEADER_BYTES:
+        if not reader.header.is_unopened:
             raise NoStoreError(f"{folder} is a store that has been opened. Back it up first.")
         return reader.header, reader.runs()
 

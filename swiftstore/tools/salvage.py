@@ -9,11 +9,12 @@ from swiftstore.disk.files import Progress, lock
 from swiftstore.disk.protocols import BlockDevice, Disk
 from swiftstore.disk.real import Place, disk_at
 from swiftstore.engine.core import Engine
-from swiftstore.errors import LockedError, StoreExistsError, storage_error
-from swiftstore.formats.layout import LOG_FILE, PAGE_FILE
+from swiftstore.errors import LockedError, StoreExistsError, storage_errors
+from swiftstore.formats.layout import LOG_FILE, NEW_LOG, NEW_PAGES, PAGE_FILE
 from swiftstore.reader.offline import Damage, batches, reading
 from swiftstore.reader.raw import StoreReader
-from swiftstore.recovery.install import NEW_LOG, NEW_PAGES, adopt_new_files, holds_store
+from swiftstore.recovery.install import adopt_new_files, holds_store
+from swiftstore.recovery.tail import Dropped
 from swiftstore.settings import Settings
 from swiftstore.tools.family import new_store_id
 
@@ -66,14 +67,13 @@ def salvage(
             error.remedy = "Without a header nothing can be salvaged. Restore a backup."
             raise error
         disk = disk_at(target, create=True)
-        try:
+        with storage_errors(f"salvage into {disk}"):
             _claim(disk)
             resources.callback(disk.unlock)
             new_id = store_id or new_store_id(reader.header)
+            dropped = reader.keep_dropped(disk)
             copied = _build(reader, disk, settings or Settings(), new_id, progress)
-        except OSError as error:
-            raise storage_error(f"salvage into {disk}", error) from error
-        return _report(reader, copied)
+        return _report(reader, copied, dropped)
 
 
 def _claim(disk: Disk) -> None:
@@ -115,7 +115,7 @@ def _copy(reader: StoreReader, engine: Engine, progress: Progress | None) -> dic
     counts = reader.counts()
     copied = dict.fromkeys(counts, 0)
     done, total = 0, sum(counts.values())
-    possibly_delivered = bool(_doubts(reader) or reader.lost_commits)
+    possibly_delivered = bool(_doubts(reader) or reader.lost_commits or reader.dropped)
     unwritten_bytes = 0
     for queue in counts:
         for batch, size in batches(reader.messages(queue)):
@@ -146,9 +146,11 @@ def _doubts(reader: StoreReader) -> list[str]:
     return doubts
 
 
-def _report(reader: StoreReader, copied: dict[str, int]) -> SalvageReport:
+def _report(reader: StoreReader, copied: dict[str, int], dropped: Dropped | None) -> SalvageReport:
     lost = [LostMessages(*loss[:3], Damage.of(loss.damage)) for loss in reader.losses]
     doubts = _doubts(reader)
+    if dropped:
+        doubts.append(f"At the end of the log, {dropped}. {dropped.whereabouts}.")
     complete = not (lost or reader.lost_commits or doubts)
     damage = list(map(Damage.of, reader.damage))
     return SalvageReport(complete, copied, lost, reader.lost_commits, doubts, damage)

@@ -30,7 +30,7 @@ def test_a_mutant_is_undone():
 def test_syncs_are_found_everywhere_but_in_the_real_disk():
     modules = {mutant.function.partition(":")[0] for mutant in sync_removals()}
     assert {"engine.log", "engine.pages", "recovery.install"} <= modules
-    assert {"tools.backup", "tools.salvage"} <= modules
+    assert {"tools.generations", "tools.salvage"} <= modules
     assert "disk.real" not in modules
 
 

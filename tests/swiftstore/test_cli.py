@@ -4,8 +4,8 @@ import json
 import os
 import pty
 import re
-import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -104,23 +104,68 @@ def test_message_that_cannot_be_written_out_stays_in_the_queue(data, unbuffered)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a writer what is unread")
-@pytest.mark.parametrize(("reader", "status"), [("ends", 2), ("reads", 0), ("idles", 0)])
-def test_message_stays_if_the_pipes_reader_ends_without_it(data, monkeypatch, reader, status):
+@pytest.mark.parametrize("channel", ["pipe", "socket"])
+@pytest.mark.parametrize(("reads", "status"), [(False, 2), (True, 0)])
+def test_message_stays_until_a_slow_reader_has_read_it(data, monkeypatch, channel, reads, status):
     def act():
-        select.select([source], [], [])
-        if reader == "reads":
+        is_late.wait()
+        if reads:
             source.read(100)
-        if reader != "idles":
-            source.close()
+        source.close()
 
-    monkeypatch.setattr(delivery, "_READER_SECONDS", 0.01 if reader == "idles" else 60)
-    reading, writing = os.pipe()
-    with open(reading, "rb", 0) as source, open(writing, "w") as sink, redirect_stdout(sink):
-        thread = threading.Thread(target=act)
+    is_late = threading.Event()
+    monkeypatch.setattr(delivery, "_NOTICE_SECONDS", 0.01)
+    monkeypatch.setattr(delivery, "warn", lambda _: is_late.set())
+    ends = os.pipe() if channel == "pipe" else [end.detach() for end in socket.socketpair()]
+    with open(ends[0], "rb", 0) as source, open(ends[1], "w") as sink, redirect_stdout(sink):
+        thread = threading.Thread(target=act, daemon=True)
         thread.start()
-        assert main(["get", "data", "mail"]) == status
+        assert main(["get", "data", "mail", "--all"]) == status
+        assert is_late.is_set()
         thread.join()
-    assert (b"urgent" in bodies_in(data)["mail"]) == (reader == "ends")
+    assert bodies_in(data)["mail"] == ([] if reads else [b"urgent"])
+
+
+@pytest.mark.parametrize(
+    "line", ["put data q x --json", "queue purge data mail", "backup data backups"]
+)
+def test_change_that_was_made_is_a_success_though_nobody_reads_of_it(data, line):
+    reading, writing = os.pipe()
+    os.close(reading)
+    before = state_of(data)
+    result = subprocess.run([*COMMAND, *line.split()], stdout=writing, stderr=writing)
+    os.close(writing)
+    assert result.returncode == 0
+    assert state_of(data) != before
+
+
+def test_only_a_line_feed_ends_a_line(run):
+    run("put", "data", "q", "--lines", stdin=b"a\rb\r\n\nc\x0b\x0cd\r\r\ne")
+    assert bodies_in("data") == {"q": [b"a\rb", b"", b"c\x0b\x0cd\r", b"e"]}
+
+
+def test_huge_count_means_all(run, data):
+    assert len(run("queue", "browse", "data", "orders", "--count", "9" * 400, "--json")) == 40
+    assert run("get", "data", "orders", "--count", "9" * 400).splitlines() == BODIES
+
+
+@pytest.mark.parametrize("line", ["backup {} more", "get {} mail", "put {} q x", "shrink {}/"])
+def test_no_command_opens_a_generation_as_a_store(run, data, line):
+    run("backup", "data", "backups")
+    generation = Path("backups/backup-000001")
+    before = state_of(generation)
+    assert "is a backup" in run(*line.format(generation).split(), status=2)
+    assert state_of(generation) == before
+
+
+def test_backup_of_a_renamed_generation_only_reads_it(run, data):
+    run("backup", "data", "backups")
+    archive = Path("backups/backup-000001").rename("archive")
+    before = state_of(archive)
+    assert run("backup", "archive", "more", "--json")["generation"] == "backup-000001"
+    assert state_of(archive) == before
+    run("restore", "restored", "more")
+    assert bodies_in("restored") == bodies_in(data)
 
 
 def test_lines_refuses_utf_16(run):

@@ -52,8 +52,7 @@ def outcome(disk):
 
 
 @pytest.mark.parametrize("name", [PAGE_FILE, LOG_FILE])
-def test_any_zeroed_sector_gives_right_data_or_an_error_but_in_the_last_write(killed, name):
-    last_write = records(killed)[-1].offset
+def test_any_zeroed_sector_gives_right_data_or_an_error(killed, name):
     errors = 0
     for offset in range(0, killed.open(name).size(), 512):
         disk = SimDisk(killed.snapshot())
@@ -64,9 +63,7 @@ def test_any_zeroed_sector_gives_right_data_or_an_error_but_in_the_last_write(ki
             assert result.offset <= offset
             errors += 1
         else:
-            assert result == (
-                EXPECTED[:-1] if (name, offset) == (LOG_FILE, last_write) else EXPECTED
-            )
+            assert result == EXPECTED
     assert errors >= 3
 
 

@@ -1,11 +1,13 @@
 """A backup removes old generations, so it must know which ones are its own."""
 
+import os
 import shutil
 
 import pytest
 
 import swiftstore
 from tests.swiftstore.driving import TINY
+from tests.swiftstore.sample import state_of
 
 
 @pytest.fixture(autouse=True)
@@ -69,3 +71,29 @@ def test_ruined_generation_does_not_stop_the_backups(tmp_path):
     for path in (tmp_path / "backups" / back_up("store")).iterdir():
         path.write_bytes(b"garbage")
     assert [back_up("store")] == swiftstore.generations("backups")
+
+
+@pytest.mark.parametrize("name", ["backup-000001", "backup-incomplete"])
+def test_generation_that_is_a_link_goes_without_its_target(tmp_path, name):
+    archive = (tmp_path / "backups" / back_up("store")).rename(tmp_path / "archive")
+    (archive / "notes.txt").write_text("precious")
+    (tmp_path / "backups" / name).symlink_to(archive)
+    before = state_of(archive)
+    assert [back_up("store")] == os.listdir("backups")
+    assert state_of(archive) == before
+
+
+def test_link_that_leads_nowhere_does_not_stop_the_backups(tmp_path):
+    back_up("store")
+    (tmp_path / "backups" / "backup-000002").symlink_to("unmounted")
+    assert [back_up("store")] == os.listdir("backups")
+
+
+def test_users_files_in_a_generation_outlast_it_and_stop_no_backup(tmp_path):
+    for _ in range(3):
+        generation = tmp_path / "backups" / back_up("store")
+        users_directory(generation / "folder")
+        (generation / "notes.txt").write_text("precious")
+    assert sorted(os.listdir("backups")) == ["backup-000003", "not-a-backup-1", "not-a-backup-2"]
+    assert sorted(os.listdir("backups/not-a-backup-1")) == ["folder", "notes.txt"]
+    assert os.listdir("backups/not-a-backup-1/folder") == ["dump.sql"]

@@ -2,6 +2,8 @@
 
 import contextlib
 import random
+import shutil
+import tracemalloc
 
 import pytest
 
@@ -141,3 +143,17 @@ def test_log_shows_where_replay_stops_and_what_lies_beyond(tmp_path):
     assert [(record.commit, record.replayed) for record in records] == [(3, True), (5, False)]
     assert (stop.kind, stop.offset) == ("damaged", records[0].offset + records[0].size)
     assert "commit 4" in stop.reason
+
+
+@pytest.mark.parametrize("tool", [swiftstore.check, swiftstore.stats])
+def test_messages_of_a_crashed_log_stay_on_the_disk(tmp_path, tool):
+    with swiftstore.open(tmp_path / "running", force_sync=False, checkpoint_size=2**24) as store:
+        for _ in range(120):
+            store.queue("q").put_many([bytes(10_000)] * 10)
+        shutil.copytree(tmp_path / "running", tmp_path / "crashed")
+    tracemalloc.start()
+    try:
+        assert tool(tmp_path / "crashed").last_commit == 120
+        assert tracemalloc.get_traced_memory()[1] < 4 * 2**20
+    finally:
+        tracemalloc.stop()

@@ -99,10 +99,19 @@ def test_failed_allocation_gives_its_space_back(file, monkeypatch):
 def test_hopeless_allocation_does_not_fill_the_disk_first(fake, monkeypatch):
     tried = []
     monkeypatch.setattr(os, "posix_fallocate", lambda *call: tried.append(call))
-    fake.set_disk_usage(2**30)
+    fake.set_disk_usage(2**16)
     with pytest.raises(OSError, match=rf"Errno {errno.ENOSPC}\].*/data/a"):
-        RealDisk("/data").open("a", create=True).allocate(2**31)
+        RealDisk("/data").open("a", create=True).allocate(2**17)
     assert not tried
+
+
+def test_allocation_leaves_the_old_blocks_alone(file, monkeypatch):
+    ranges = []
+    monkeypatch.setattr(os, "posix_fallocate", lambda fd, *span: ranges.append(span), raising=False)
+    file.write(0, bytes(8192))
+    file.allocate(4096)
+    file.allocate(12288)
+    assert ranges == [(8192, 4096)]
 
 
 def test_allocation_writes_zeros_where_space_cannot_be_reserved(fake):

@@ -53,10 +53,13 @@ class _Process:
 class SimFile:
     """One open file of a `SimDisk`."""
 
-    __slots__ = ("_closed", "_inode", "_process", "_read_only")
+    __slots__ = ("_closed", "_entry", "_inode", "_process", "_read_only")
 
-    def __init__(self, process: _Process, inode: int, read_only: bool) -> None:
+    def __init__(
+        self, process: _Process, inode: int, entry: tuple[int, str], read_only: bool
+    ) -> None:
         self._process, self._inode, self._read_only = process, inode, read_only
+        self._entry = entry  # The directory and the name by which it was opened.
         self._closed = False
 
     def read(self, offset: int, length: int, /) -> bytes:
@@ -95,6 +98,11 @@ class SimFile:
         old_size = self._file(size, writing=True).size
         self._process.injector.admit(Call.resizing("truncate", old_size, size))
         self._process.recording.emit(Truncate(self._inode, size, site=self._process.site()))
+
+    def is_in_place(self) -> bool:
+        self._file()
+        directory, name = self._entry
+        return self._process.live().directory(directory).entries.get(name) == self._inode
 
     def close(self) -> None:
         self._closed = True
@@ -170,7 +178,7 @@ class SimDisk:
 
     def open(self, name: str, /, *, create: bool = False, read_only: bool = False) -> SimFile:
         inode = self._find(name, File, create)
-        return SimFile(self._process, inode, read_only)
+        return SimFile(self._process, inode, (self._inode, name), read_only)
 
     def directory(self, name: str, /, *, create: bool = False) -> "SimDisk":
         return self._at(self._process, self._find(name, Directory, create))

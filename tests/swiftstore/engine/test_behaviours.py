@@ -124,7 +124,8 @@ def test_group_of_commits_takes_one_write_and_one_sync():
     assert [(t.number, t.acknowledged) for t in tickets] == [(n, True) for n in range(1, 6)]
     assert not late.acknowledged
     assert engine.count("q") == 5
-    assert (len(watch.writes(LOG_FILE)), watch.syncs(LOG_FILE)) == (1, 1)
+    group, mark = watch.writes(LOG_FILE)
+    assert (group.offset + 4096, len(mark.data), watch.syncs(LOG_FILE)) == (mark.offset, 33, 1)
     assert engine.statistics().largest_group == 5
 
 
@@ -156,9 +157,9 @@ def test_log_is_never_written_in_a_block_with_synced_records():
     for write in watch.writes(LOG_FILE):
         assert write.offset % 4096 == 0
         assert write.offset >= records_end
-        if any(write.data):
+        if any(write.data[33:]):  # Neither zeros nor a mark.
             records_end = write.offset + len(write.data)
-    assert len(watch.writes(LOG_FILE)) > 200  # Zeros went ahead of the records.
+    assert len(watch.writes(LOG_FILE)) > 400  # Zeros went ahead of the records.
     assert bodies(start(disk.restart())[0], "q") == numbered(200)
 
 
