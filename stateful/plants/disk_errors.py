@@ -20,9 +20,10 @@ PLANTS = {
         Edit(
             "disk.files:File.write",
             "written = self.device.write(offset, data)",
-            "written = len(data)\n"
-            "with suppress(OSError):\n"
-            "    written = self.device.write(offset, data)",
+            "try:\n"
+            "    written = self.device.write(offset, data)\n"
+            "except OSError:\n"
+            "    written = len(data)",
         ),
     ),
     "short-write-taken-as-whole": bug(

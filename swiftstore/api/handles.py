@@ -1,13 +1,13 @@
 """What an open store hands out: queues and transactions."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Self
 from weakref import ref
 
-from swiftstore.api.manager import LogManager
+from swiftstore.api.manager import Action, LogManager
 from swiftstore.engine.core import Engine
 from swiftstore.engine.transaction import Body, EngineTransaction
-from swiftstore.errors import ArgumentError, StoreError, TransactionError
+from swiftstore.errors import ArgumentError, DiskFullError, StoreError, TransactionError
 from swiftstore.formats.message import DEFAULT_PRIORITY, Message
 
 _FOREVER_SECONDS = 1e18
@@ -33,9 +33,10 @@ class Queue:
         manager = self._manager
         engine = manager.engine
         transaction = EngineTransaction(engine)
-        expiry = None if ttl is None else _expiry(manager, ttl)
-        engine.put(transaction, self.name, body, priority, expiry)
-        manager.commit(transaction)
+        engine.put(
+            transaction, self.name, body, priority, None if ttl is None else _expiry(manager, ttl)
+        )
+        manager.submit(Engine.commit, transaction)
 
     def put_many(
         self, bodies: Iterable[Body], priority: int = DEFAULT_PRIORITY, ttl: float | None = None
@@ -44,7 +45,7 @@ class Queue:
         engine = self._manager.engine
         transaction = EngineTransaction(engine)
         engine.put_many(transaction, self.name, bodies, priority, _expiry(self._manager, ttl))
-        self._manager.commit(transaction)
+        self._manager.submit(Engine.commit, transaction)
 
     def get(self, timeout: float | None = 0) -> Message | None:
         """Remove and return the first message. Wait `timeout` seconds for one; None is forever.
@@ -61,7 +62,7 @@ class Queue:
         transaction = EngineTransaction(manager.engine)
         try:
             messages = manager.take(transaction, self.name, limit, seconds)
-            manager.commit(transaction)
+            manager.submit(Engine.commit, transaction)
         except StoreError:
             raise
         except BaseException:
@@ -158,16 +159,19 @@ class Transaction:
 
     def commit(self) -> None:
         """Return once the commit is acknowledged. On a full disk, roll back and raise."""
-        self._finish(self._manager.commit)
+        self._finish(Engine.commit)
 
     def rollback(self) -> None:
         """Drop the puts, and return the messages taken to their places with a raised count."""
-        self._finish(self._manager.rollback)
+        self._finish(Engine.rollback)
 
-    def _finish(self, method: Callable[[EngineTransaction], None]) -> None:
+    def _finish(self, action: Action[EngineTransaction]) -> None:
         self._require_open()
         try:
-            method(self._work)
+            self._manager.submit(action, self._work)
+        except DiskFullError:
+            self._manager.submit(Engine.rollback, self._work)
+            raise
         except StoreError:
             raise
         except BaseException:

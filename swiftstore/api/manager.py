@@ -13,7 +13,7 @@ from swiftstore.api.shared import SharedEngine, undone
 from swiftstore.disk.protocols import Disk
 from swiftstore.engine.core import Engine
 from swiftstore.engine.transaction import EngineTransaction, Ticket
-from swiftstore.errors import DiskFullError, StoreError, TransactionError
+from swiftstore.errors import StoreError, TransactionError
 from swiftstore.formats.message import Message
 from swiftstore.settings import Settings
 
@@ -46,22 +46,12 @@ class LogManager(SharedEngine):
         self._delays = settings.mode == "group-commit"
         self._gathering: Lock | None = None
         self._turn = runtime.new_lock()
-        self._next_sweep = -inf
+        self._next_sweep = -inf  # It needs no lock: at worst two threads sweep.
         # The garbage collector appends to this in any thread, which a deque allows.
         self._forgotten: deque[ref[object]] = deque()
         super().__init__(disk, settings, runtime, store_id)
 
     # Committing
-
-    def commit(self, transaction: EngineTransaction) -> None:
-        try:
-            self.submit(Engine.commit, transaction)
-        except DiskFullError:
-            self.rollback(transaction)
-            raise
-
-    def rollback(self, transaction: EngineTransaction) -> None:
-        self.submit(Engine.rollback, transaction)
 
     def expire(self, queue: str | None = None) -> int:
         return self.remove(self._expire, queue)
@@ -75,14 +65,26 @@ class LogManager(SharedEngine):
 
     def submit(self, action: Action[_T], subject: _T) -> Ticket | None:
         """Run the action, and wait until its ticket, if it gives one, is acknowledged."""
-        caller = self._caller
+        caller = self._thread.caller
         try:
-            caller.is_inside = True
             now = self.clock.monotonic()
-            commit = self._commit_in_group if self._force_sync else self._commit_unsynced
             if now >= self._next_sweep:
-                commit(self._sweep, None, now)
-            return commit(action, subject, now)
+                self._next_sweep = now + _SWEEP_SECONDS
+                self.submit(self._sweep, None)
+            caller.is_inside = True
+            if self._force_sync:
+                return self._submit_to_group(action, subject, now)
+            with self._lock:
+                engine = self.engine
+                if engine.stopped or self._has_reopened:
+                    engine = self._current_engine(subject)
+                try:
+                    if ticket := action(engine, subject, now):
+                        engine.run_interval()
+                    return ticket
+                finally:
+                    if self._sleepers.consumers:
+                        self._sleepers.wake(engine)
         except StoreError:
             raise
         except BaseException:
@@ -92,27 +94,13 @@ class LogManager(SharedEngine):
             caller.is_inside = False
 
     def _sweep(self, engine: Engine, _: None, now: float) -> Ticket | None:
-        self._next_sweep = now + _SWEEP_SECONDS
         engine.check_files()
         return self._expire(engine, None, now)
 
     def _expire(self, engine: Engine, queue: str | None, now: float) -> Ticket | None:
         return engine.expire(self.clock.time(), now, queue)
 
-    def _commit_unsynced(self, action: Action[_T], subject: _T, now: float) -> Ticket | None:
-        with self._lock:
-            engine = self.engine
-            if engine.stopped or self._has_reopened:
-                engine = self._current_engine(subject)
-            try:
-                if ticket := action(engine, subject, now):
-                    engine.run_interval()
-                return ticket
-            finally:
-                if self._sleepers.consumers:
-                    self._sleepers.wake(engine)
-
-    def _commit_in_group(self, action: Action[_T], subject: _T, now: float) -> Ticket | None:
+    def _submit_to_group(self, action: Action[_T], subject: _T, now: float) -> Ticket | None:
         own_gate = self._runtime.new_lock()
         with own_gate:
             with self._lock:
@@ -209,7 +197,7 @@ class LogManager(SharedEngine):
             while True:
                 if transaction := self.untrack(self._forgotten.popleft()):
                     with suppress(TransactionError):
-                        self.rollback(transaction)
+                        self.submit(Engine.rollback, transaction)
                     warnings.warn("A transaction was never ended.", ResourceWarning, stacklevel=1)
 
     # Taking
@@ -218,9 +206,10 @@ class LogManager(SharedEngine):
         self, transaction: EngineTransaction, queue: str, limit: int, timeout: float
     ) -> list[Message]:
         """Hold up to `limit` messages, waiting up to `timeout` seconds for the first."""
-        caller, clock, bell = self._caller, self.clock, None
+        caller, clock = self._thread.caller, self.clock
+        bell = None
         try:
-            deadline = clock.monotonic() + timeout if timeout else 0.0
+            deadline = timeout and clock.monotonic() + timeout
             while True:
                 if self._forgotten:
                     self._roll_back_forgotten()

@@ -21,9 +21,15 @@ _T = TypeVar("_T")
 _CLOSE_ASIDE_SECONDS = 1.0
 
 
-class _Caller(threading.local):
-    is_inside = False
-    """This thread may hold a lock that `close` needs."""
+class _Caller:
+    def __init__(self) -> None:
+        self.is_inside = False
+        """This thread may hold a lock that `close` needs."""
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.caller = _Caller()  # A thread-local is slow to set, so each call only reads it once.
 
 
 class SharedEngine(ProcessBound):
@@ -49,7 +55,7 @@ class SharedEngine(ProcessBound):
         self.clock = runtime.clock
         self._runtime = runtime
         self._disk = disk
-        self._caller = _Caller()
+        self._thread = _PerThread()
         self._sleepers = Sleepers(runtime)
         self._open_transactions: dict[ref[object], EngineTransaction] = {}
         self._recovered_commits: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
@@ -71,8 +77,9 @@ class SharedEngine(ProcessBound):
         self, action: Callable[Concatenate[Engine, _P], _T], *args: _P.args, **keywords: _P.kwargs
     ) -> _T:
         """Run something on the engine that leaves no commit of its own waiting."""
+        caller = self._thread.caller
         try:
-            self._caller.is_inside = True
+            caller.is_inside = True
             with self._lock:
                 try:
                     return action(self._current_engine(None), *args, **keywords)
@@ -84,14 +91,15 @@ class SharedEngine(ProcessBound):
             self.mend(None)
             raise
         finally:
-            self._caller.is_inside = False
+            caller.is_inside = False
 
     # Interrupts
 
     def mend(self, transaction: EngineTransaction | None) -> None:
         """Roll back an interrupted call's transaction, and leave nobody waiting for its thread."""
+        caller = self._thread.caller
         try:
-            self._caller.is_inside = True
+            caller.is_inside = True
             with self._lock:
                 self._sleepers.wake_all()
                 with suppress(StoreError):
@@ -101,7 +109,7 @@ class SharedEngine(ProcessBound):
                     if engine.pending_count:
                         engine.run_interval()
         finally:
-            self._caller.is_inside = False
+            caller.is_inside = False
 
     def _current_engine(self, subject: object) -> Engine:
         """Reopen after an interrupt, and carry over a transaction that has not taken anything."""
@@ -139,7 +147,7 @@ class SharedEngine(ProcessBound):
         if self.is_forked:
             return
         self._is_closing = True
-        if not self._caller.is_inside:
+        if not self._thread.caller.is_inside:
             self.call(self._close)
             return
         # A signal handler has interrupted a call, which keeps its locks until the handler ends.

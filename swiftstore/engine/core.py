@@ -15,6 +15,7 @@ from swiftstore.engine.transaction import (
     Body,
     EngineTransaction,
     Ticket,
+    cached_lane_address,
     check_queue_name,
     checked_bodies,
     checked_body,
@@ -29,7 +30,7 @@ from swiftstore.formats.message import (
     MAX_TRANSACTION_BYTES,
     Message,
 )
-from swiftstore.formats.record import DELETE, PUT, RETURN
+from swiftstore.formats.record import DELETE, PUT, RETURN, Content
 from swiftstore.formats.segment import MESSAGE_OVERHEAD_BYTES
 from swiftstore.settings import Settings
 
@@ -75,7 +76,9 @@ class Engine(Pipeline):
     ) -> None:
         if type(body) is not bytes or len(body) > MAX_MESSAGE_BYTES:
             body = checked_body(body)
-        self._add(transaction, lane_address(queue, priority), (body,), len(body), expires_at, 0)
+        size = len(body)
+        content = (body,), size, inf if expires_at is None else float(expires_at), 0
+        self._add(transaction, queue, priority, content, size + MESSAGE_OVERHEAD_BYTES)
 
     def put_many(
         self,
@@ -88,31 +91,31 @@ class Engine(Pipeline):
     ) -> None:
         if type(delivery_count) is not int or not 0 <= delivery_count <= MAX_DELIVERY_COUNT:
             raise ArgumentError(f"A delivery count is from 0 to {MAX_DELIVERY_COUNT}.")
-        address = lane_address(queue, priority)
-        self._add(transaction, address, *checked_bodies(bodies), expires_at, delivery_count)
+        listed, size = checked_bodies(bodies)
+        content = listed, size, inf if expires_at is None else float(expires_at), delivery_count
+        self._add(
+            transaction, queue, priority, content, size + len(listed) * MESSAGE_OVERHEAD_BYTES
+        )
 
     def _add(
-        self,
-        transaction: EngineTransaction,
-        address: bytes,
-        bodies: tuple[bytes] | list[bytes],
-        body_bytes: int,
-        expires_at: float | None,
-        delivery_count: int,
+        self, transaction: EngineTransaction, queue: str, priority: int, content: Content, size: int
     ) -> None:
         # A put changes only its transaction, so it needs no lock and no running engine.
         if transaction.engine is not self:
             self._refuse()
-        size = transaction.size + body_bytes + len(bodies) * MESSAGE_OVERHEAD_BYTES
-        if size > MAX_TRANSACTION_BYTES:
+        try:
+            address = cached_lane_address(queue, priority)
+        except TypeError:
+            address = lane_address(queue, priority)  # What cannot be hashed is refused here.
+        total = transaction.size + size
+        if total > MAX_TRANSACTION_BYTES:
             raise TooLargeError(
                 f"A transaction can put at most {MAX_TRANSACTION_BYTES} bytes, counting "
                 f"{MESSAGE_OVERHEAD_BYTES} more for each message. Commit, and begin another."
             )
-        if bodies:
-            expiry = inf if expires_at is None else float(expires_at)
-            transaction.puts.append((address, (bodies, body_bytes, expiry, delivery_count)))
-            transaction.size = size
+        if size:
+            transaction.puts.append((address, content))
+            transaction.size = total
 
     def get(self, transaction: EngineTransaction, queue: str, now: float = 0.0) -> Message | None:
         messages = self.get_many(transaction, queue, 1, now)

@@ -12,6 +12,7 @@ from swiftstore.formats.record import (
     HEAD_BYTES,
     encode_mark,
     generation_tag,
+    pack_fields,
     record_checksum,
 )
 from swiftstore.recovery.headers import log_header_piece, write_log_header
@@ -39,7 +40,7 @@ class Log:
         self._sync_lock = sync_lock
         self._sync_failed = False
         self._prepared_offset = 0
-        self._group_bytes = 0
+        self._group_offset = 0
         self._begin(header)
 
     def _begin(self, header: Header) -> None:
@@ -47,7 +48,7 @@ class Log:
         self._base = self.written_commit = self.synced_commit = header.last_commit
         self.marked_commit = header.last_commit
         self._has_unsynced_mark = False
-        self._last_head = HEADER_BYTES, b""  # Where the last record starts, and with which bytes.
+        self._last_fields = b""
         self.offset = HEADER_BYTES
         self._small_streak = 0
 
@@ -66,12 +67,13 @@ class Log:
             if end > self.size:
                 return False
             ordinal += 1
-            fields = FIELDS.pack(self._tag, len(payload), ordinal, synced_count, block_count)
+            fields = pack_fields(self._tag, len(payload), ordinal, synced_count, block_count)
             parts += (fields, record_checksum(fields, payload, offset), payload)
             offset = end
         self.file.write(start, b"".join(parts))
-        self.offset, self._group_bytes = offset, offset - start
-        self._last_head = end - HEAD_BYTES - len(payload), fields
+        self.offset = offset
+        self._group_offset = start
+        self._last_fields = fields
         self.written_commit = self._base + ordinal
         return True
 
@@ -81,7 +83,8 @@ class Log:
         The first sync of a block that was only reserved must also sync the file system's journal.
         This pays that price once for many blocks.
         """
-        self._small_streak = self._small_streak + 1 if self._group_bytes <= len(_ZEROS) else 0
+        is_small = self.offset - self._group_offset <= len(_ZEROS)
+        self._small_streak = self._small_streak + 1 if is_small else 0
         if self.offset >= self._prepared_offset and self._small_streak >= _PREPARE_AFTER_GROUPS:
             start = round_to_block(self.offset)
             length = min(self._small_streak * len(_ZEROS), _PREPARE_BYTES)
@@ -122,7 +125,11 @@ class Log:
             self._has_unsynced_mark = False
 
     def is_as_written(self, header: Header) -> bool:
-        return self.file.still_holds(self.size, log_header_piece(header), self._last_head)
+        """Tell whether the file is still this log, by its header and its last record's head."""
+        pieces = [log_header_piece(header)]
+        if fields := self._last_fields:
+            pieces.append((self.offset - FIELDS.unpack(fields)[1] - HEAD_BYTES, fields))
+        return self.file.still_holds(self.size, *pieces)
 
     def _sync_file(self) -> None:
         # `honest`: a sync after a failed one succeeds, but does not write what was lost.

@@ -123,9 +123,7 @@ class Queues:
 
     def _tail_with_room(self, lane: Lane, size: int) -> Segment:
         """Return the lane's last segment, dirty and in memory, with room for one message."""
-        tail = self.tails.get(lane)
-        if tail is None:
-            tail = self._reopen_tail(lane, size)
+        tail = self.tails.get(lane) or self._reopen_tail(lane, size)
         if tail is None or tail.count == MAX_MESSAGES or tail.size + size > self.segment_bytes:
             return self._add_segment(lane)
         if tail.extent:
@@ -203,8 +201,11 @@ class Queues:
     def take(self, name: str, limit: int, now: float, removals: list[Operation]) -> list[Message]:
         """Hold up to `limit` messages, and note in `removals` what a commit must remove."""
         messages: list[Message] = []
-        for lane in self.by_name.get(name, ()):
-            while limit and lane.ready_count and (segment := _first_available(lane)):
+        for lane in self.by_name.get(name, ()) if limit else ():
+            while lane.ready_count:
+                segment = lane.segments[0]
+                if not segment.available and not (segment := _first_available(lane)).available:
+                    break
                 self._cache.load(segment)
                 if segment.earliest_expiry <= now:
                     _lapse(segment, now)
@@ -213,14 +214,23 @@ class Queues:
                         self._note_expiry(lane, -inf)
                     if not segment.available:
                         continue
-                start, stop = first_bit_range(segment.available)
-                if stop > start + limit:
-                    stop = start + limit
-                segment.available = segment.available >> stop << stop
+                available = segment.available
+                if limit == 1:
+                    segment.available = rest = available & (available - 1)
+                    index = (available ^ rest).bit_length() - 1
+                    lane.ready_count -= 1
+                    removals.append((REMOVE, lane.address, segment.first + index, 1, None))
+                    messages.append(lane.message(segment, index))
+                    return messages
+                start, stop = first_bit_range(available)
+                stop = min(stop, start + limit)
+                segment.available = available >> stop << stop
                 lane.ready_count -= stop - start
-                limit -= stop - start
                 removals.append((REMOVE, lane.address, segment.first + start, stop - start, None))
                 messages += lane.messages(segment, start, stop)
+                limit -= stop - start
+                if not limit:
+                    return messages
         return messages
 
     def take_all(self, name: str) -> list[Operation]:
@@ -269,16 +279,15 @@ class Queues:
         return [], end
 
 
-def _first_available(lane: Lane) -> Segment | None:
+def _first_available(lane: Lane) -> Segment:
+    """The first segment that has a message available, or else the last."""
     segments = lane.segments
-    if segments[0].available:
-        return segments[0]
     for index in range(lane.index_of(lane.cursor), len(segments)):
         segment = segments[index]
         lane.cursor = segment.first
         if segment.available:
-            return segment
-    return None
+            break
+    return segment
 
 
 def _lapse(segment: Segment, now: float) -> None:

@@ -12,6 +12,7 @@ from swiftstore.formats.segment import MAX_MESSAGES, MESSAGE_OVERHEAD_BYTES
 
 # The catalog has two copies, and room is kept for the next one and for the one after it.
 _CATALOG_FACTOR = 4
+_ADDRESS_FACTOR = 2 * (_CATALOG_FACTOR + 1)  # In a segment's entry and in its lane's.
 
 
 class Room:
@@ -25,6 +26,7 @@ class Room:
         # One more segment: its padding, its entry, its run and its tables' fixed part.
         self._entry_bytes = _CATALOG_FACTOR * catalog.entry_bytes(b"") * 65 // 64 + 1
         self._segment_bytes = BLOCK_BYTES + 192 + self._entry_bytes
+        self._message_bytes = self._lane_cost(b"", 1, 0) + 1
 
     def spare(self) -> int:
         pages, dirty_blocks = self._pages, self._cache.dirty_blocks
@@ -38,8 +40,10 @@ class Room:
     def cost(self, puts: Sequence[tuple[bytes, Content]]) -> int:
         """The most by which these puts can lower `spare`."""
         if len(puts) == 1:
-            address, content = puts[0]
-            return self._lane_cost(address, len(content[0]), content[1])
+            address, (bodies, size, _, _) = puts[0]
+            if len(bodies) == 1:
+                # The usual commit. This is `_lane_cost` with its fixed part worked out beforehand.
+                return self._message_bytes + _ADDRESS_FACTOR * len(address) + size + (size >> 5)
         totals: dict[bytes, tuple[int, int]] = {}
         for address, (bodies, body_bytes, _, _) in puts:
             count, size = totals.get(address, (0, 0))

@@ -51,8 +51,7 @@ def check_queue_name(name: object) -> None:
         raise ArgumentError(f"{name!r} cannot name a queue. Remove the spaces at its ends.")
 
 
-@lru_cache(maxsize=2**16, typed=True)
-def _checked_address(queue: str, priority: int) -> bytes:
+def lane_address(queue: str, priority: int) -> bytes:
     check_queue_name(queue)
     is_whole = isinstance(priority, int) and not isinstance(priority, bool)
     if not (is_whole and 0 <= priority < PRIORITY_COUNT):
@@ -60,12 +59,7 @@ def _checked_address(queue: str, priority: int) -> bytes:
     return encode_address(queue, priority)
 
 
-def lane_address(queue: str, priority: int) -> bytes:
-    try:
-        return _checked_address(queue, priority)
-    except TypeError:
-        # What cannot be hashed cannot be valid either.
-        return _checked_address.__wrapped__(queue, priority)
+cached_lane_address = lru_cache(maxsize=2**16, typed=True)(lane_address)
 
 
 def checked_body(body: Body) -> bytes:

@@ -137,8 +137,24 @@ class Lane:
     def all_messages(self, segment: Segment, mask: int) -> list[Message]:
         messages: list[Message] = []
         for start, stop in bit_ranges(mask):
-            messages += self.messages(segment, start, stop)
+            if stop - start == 1:
+                messages.append(self.message(segment, start))
+            else:
+                messages += self.messages(segment, start, stop)
         return messages
+
+    def message(self, segment: Segment, index: int) -> Message:
+        """Present one message of a segment whose bodies are in memory."""
+        expiries, counts = segment.expiries, segment.delivery_counts
+        position = segment.first + index
+        return Message(
+            segment.bodies[index],  # type: ignore[index]
+            position * PRIORITY_COUNT + self.priority,
+            self.priority,
+            expiries[index] if expiries and expiries[index] != inf else None,
+            counts[index] if counts else 0,
+            position < self.uncertain_below,
+        )
 
     def messages(self, segment: Segment, start: int, stop: int) -> Iterable[Message]:
         """Present a range of a segment whose bodies are in memory."""
@@ -146,11 +162,6 @@ class Lane:
         assert bodies is not None
         position, priority = segment.first + start, self.priority
         first_id = position * PRIORITY_COUNT + priority
-        if stop - start == 1:
-            expires_at = expiries[start] if expiries and expiries[start] != inf else None
-            count = counts[start] if counts else 0
-            uncertain = position < self.uncertain_below
-            return (Message(bodies[start], first_id, priority, expires_at, count, uncertain),)
         uncertain_count = min(max(0, self.uncertain_below - position), stop - start)
         return map(
             Message,

@@ -21,6 +21,8 @@ Operation = tuple[int, bytes, int, int, Content | None]
 
 FIELDS = Struct("<QIIII")
 """The tag, the payload's length, the ordinal, the synced count and the block count."""
+pack_fields = FIELDS.pack
+_pack_checksum = CHECKSUM.pack
 HEAD_BYTES = FIELDS.size + CHECKSUM.size
 _NO_OPERATIONS = b"\x90"
 
@@ -42,12 +44,12 @@ def generation_tag(store_id: bytes, generation: int) -> int:
 
 def record_checksum(fields: bytes, payload: bytes | bytearray | memoryview, offset: int) -> bytes:
     """The offset is part of it, so a record is valid nowhere but where it was written."""
-    return CHECKSUM.pack(checksum(payload, checksum(fields, offset)))
+    return _pack_checksum(checksum(payload, checksum(fields, offset)))
 
 
 def encode_mark(tag: int, synced_count: int, offset: int) -> bytes:
     """A record that holds no commit. It only says how many records have been synced."""
-    fields = FIELDS.pack(tag, len(_NO_OPERATIONS), 0, synced_count, 0)
+    fields = pack_fields(tag, len(_NO_OPERATIONS), 0, synced_count, 0)
     return fields + record_checksum(fields, _NO_OPERATIONS, offset) + _NO_OPERATIONS
 
 
