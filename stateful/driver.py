@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from faultfs import CrashMachine, Violation
+from faultfs import CrashMachine, SimDisk, Violation
 from stateful.ledger import Ledger
 from stateful.model import Commit, Key, Put, Version
 from stateful.observation import as_stored, served_by
@@ -19,6 +19,7 @@ from swiftstore import (
     EngineTransaction,
     FailedError,
     StorageError,
+    StoreReader,
     Ticket,
 )
 
@@ -230,6 +231,15 @@ class Driver:
     def _note_mark(self) -> None:
         if self.ledger.marked != self._synced:
             self.note(marked=self._synced)
+        if self.machine.fault and self.machine.fault.kind == "short":
+            self._check_raw_log()
+
+    def _check_raw_log(self) -> None:
+        """A short write raises nothing, so look at once: a checkpoint would hide what it left."""
+        with StoreReader(SimDisk(self.machine.disk.snapshot())) as reader:
+            is_marked = self._synced < self._written or reader.synced_commit >= self._synced
+            if reader.last_commit < self._written or not is_marked:
+                raise Violation("honest", "After a short write, the log lacks a record or a mark.")
 
     def run_interval(self) -> None:
         self._write(self.engine.run_interval)

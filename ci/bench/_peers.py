@@ -14,7 +14,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
+import diskcache
 import lmdb
+import persistqueue
 import rocksdict
 
 import swiftstore
@@ -176,6 +178,66 @@ def open_rocksdb(path: Path, sync: bool) -> Opened:
     return fifo, fifo.db.close
 
 
+class _Diskcache:
+    """Every body stays in the database, since diskcache does not sync the files of large ones."""
+
+    def __init__(self, path: Path, sync: bool) -> None:
+        self.cache = diskcache.Cache(
+            path,
+            eviction_policy="none",
+            disk_min_file_size=2**30,
+            sqlite_synchronous=2 if sync else 1,
+        )
+        self._lock = threading.Lock()  # It spares the sleeps of SQLite's busy handler.
+
+    def put(self, body: bytes) -> None:
+        with self._lock:
+            self.cache.push(body)
+
+    def get(self) -> object:
+        with self._lock:
+            return self.cache.pull()[1]
+
+    def put_many(self, bodies: Sequence[bytes]) -> None:
+        with self._lock, self.cache.transact():
+            for body in bodies:
+                self.cache.push(body)
+
+    def get_many(self, count: int) -> Sequence[object]:
+        with self._lock, self.cache.transact():
+            return [self.cache.pull()[1] for _ in range(count)]
+
+
+def open_diskcache(path: Path, sync: bool) -> Opened:
+    fifo = _Diskcache(path, sync)
+    return fifo, fifo.cache.close
+
+
+class _PersistQueue:
+    """Its SQLite queue, which syncs every call and has no transaction of several messages."""
+
+    def __init__(self, path: Path) -> None:
+        self.queue = persistqueue.SQLiteQueue(str(path), multithreading=True)
+
+    def put(self, body: bytes) -> None:
+        self.queue.put(body)
+
+    def get(self) -> object:
+        return self.queue.get(block=False)
+
+    def put_many(self, bodies: Sequence[bytes]) -> None:
+        for body in bodies:
+            self.put(body)
+
+    def get_many(self, count: int) -> Sequence[object]:
+        return [self.get() for _ in range(count)]
+
+
+def open_persist_queue(path: Path, sync: bool) -> Opened:
+    fifo = _PersistQueue(path)
+    return fifo, fifo.queue.close
+
+
 class _BareLoop:
     """The limit: one write and one sync a call, into blocks that the file system already holds."""
 
@@ -210,3 +272,5 @@ def open_bare_loop(path: Path, sync: bool) -> Opened:
 
 PEERS = {"SQLite": open_sqlite, "LMDB": open_lmdb, "RocksDB": open_rocksdb}
 CORRUPTIBLE_WITHOUT_SYNC = {"LMDB"}
+QUEUES = {"diskcache": open_diskcache, "persist-queue": open_persist_queue}
+"""The libraries that are queues already."""

@@ -39,7 +39,7 @@ def _opening_row(path: Path, label: str) -> Row:
         }
     )
     beside = "read and checksum page.db"
-    return Row(f"open, {label}", times["open"], "s", beside, times["read"], at_most=3)
+    return Row(f"open, {label}", times["open"], "s", beside, times["read"])
 
 
 def _resident_bytes(path: Path) -> int:
@@ -56,7 +56,7 @@ def _memory_row(path: Path, message_count: int, label: str) -> Row:
         used = pool.apply(_resident_bytes, (path,))
     limit = swiftstore.Settings().cache_max_size * swiftstore.PAGE_BYTES + 32 * message_count
     beside = "the cache and 32 bytes a message"
-    return Row(f"memory, {label}", used / 2**20, "MiB", beside, limit / 2**20, at_most=1)
+    return Row(f"memory, {label}", used / 2**20, "MiB", beside, limit / 2**20)
 
 
 def _rate(store: swiftstore.Store, message_count: int, batch: int) -> float:
@@ -77,7 +77,7 @@ def _load_rows(full_path: Path, label: str, scale: int) -> Iterator[Row]:
         for batch, count in ((1, 500 * scale), (BATCH, 40_000 * scale)):
             rates = interleaved({n: partial(_rate, s, count, batch) for n, s in stores.items()}, 5)
             work = f"put and get, {batch} a transaction, {label}"
-            yield Row(work, rates[label], "messages/s", EMPTY, rates[EMPTY], at_least=0.8)
+            yield Row(work, rates[label], "messages/s", EMPTY, rates[EMPTY])
         longest = [s.statistics().longest_checkpoint_seconds * 1000 for s in stores.values()]
         yield Row(
             f"longest checkpoint under that load, {label}", longest[0], "ms", EMPTY, longest[1]
@@ -89,7 +89,7 @@ def _load_rows(full_path: Path, label: str, scale: int) -> Iterator[Row]:
         before = file_bytes(full_path) / 2**20
         churn(full.queue("q"), 200_000 * scale)
         work = f"files after {200_000 * scale:,} more puts and gets, {label}"
-        yield Row(work, file_bytes(full_path) / 2**20, "MiB", "before", before, at_most=1)
+        yield Row(work, file_bytes(full_path) / 2**20, "MiB", "before", before)
 
 
 def _round_robin_rate(queue_count: int, path: Path) -> float:

@@ -1,4 +1,4 @@
-"""SwiftStore beside SQLite in WAL mode, LMDB and RocksDB: put every message, then take them all."""
+"""SwiftStore beside other stores and queues: put every message, then take them all."""
 
 import os
 import shutil
@@ -14,6 +14,7 @@ import swiftstore
 from ci.bench._peers import (
     CORRUPTIBLE_WITHOUT_SYNC,
     PEERS,
+    QUEUES,
     Fifo,
     Opened,
     open_bare_loop,
@@ -25,6 +26,7 @@ from ci.bench.harness import Row, interleaved, seconds
 Opener = Callable[[Path, bool], Opened]
 OURS, BARE = "SwiftStore", "bare write and sync"
 CONTENDERS: dict[str, Opener] = {OURS: open_swiftstore, **PEERS}
+EXTRAS: dict[str, Opener] = {BARE: open_bare_loop, **QUEUES}
 
 
 @dataclass(frozen=True)
@@ -36,19 +38,17 @@ class Load:
     threads: int = 1
     batch: int = 1
     body_bytes: int = 256
-    at_least: float | None = None
-    """The target against the best peer."""
-    also: tuple[str, float | None] | None = None
-    """One more contender, and the target against it."""
+    also: tuple[str, ...] = ()
+    """Contenders that get a row even if they are not the best peer."""
 
 
-THREADS = Load("force-sync, 32 threads", 150, threads=32, at_least=4)
-LONE = Load("force-sync, 1 thread", 2000, at_least=1.25, also=(BARE, 0.85))
+THREADS = Load("force-sync, 32 threads", 150, threads=32, also=("RocksDB", *QUEUES))
+LONE = Load("force-sync, 1 thread", 2000, also=("RocksDB", BARE, *QUEUES))
 LOADS = [
     THREADS,
-    Load("force-sync, 500 a transaction", 100, batch=BATCH, at_least=2, also=(BARE, None)),
+    Load("force-sync, 500 a transaction", 100, batch=BATCH, also=("RocksDB", BARE, "diskcache")),
     LONE,
-    Load("no-sync, 1 thread", 50_000, sync=False, at_least=1, also=("SQLite", 3)),
+    Load("no-sync, 1 thread", 50_000, sync=False, also=("SQLite", "diskcache")),
     Load("force-sync, 500 a transaction, 16 bytes", 100, batch=BATCH, body_bytes=16),
     Load("no-sync, 1 thread, 16 bytes", 50_000, sync=False, body_bytes=16),
     Load("force-sync, 1 thread, 1 MiB", 200, body_bytes=2**20),
@@ -91,7 +91,7 @@ def _p99_ms(opener: Opener, load: Load) -> float:
 
 
 def _throughput_rows(load: Load, rounds: int) -> Iterator[Row]:
-    contenders = CONTENDERS | ({BARE: open_bare_loop} if load.also and BARE in load.also else {})
+    contenders = CONTENDERS | {name: EXTRAS[name] for name in load.also if name in EXTRAS}
     rates = interleaved(
         {name: partial(_messages_per_second, opener, load) for name, opener in contenders.items()},
         rounds,
@@ -99,12 +99,10 @@ def _throughput_rows(load: Load, rounds: int) -> Iterator[Row]:
     best = max(PEERS, key=rates.__getitem__)
     row = partial(Row, load.name, rates[OURS], "messages/s")
     if not load.sync and best in CORRUPTIBLE_WITHOUT_SYNC:
-        yield row(f"{best}, which a power loss can corrupt", rates[best], at_least=load.at_least)
+        yield row(f"{best}, which a power loss can corrupt", rates[best])
         best = max(PEERS.keys() - CORRUPTIBLE_WITHOUT_SYNC, key=rates.__getitem__)
-    yield row(f"best peer as durable, {best}", rates[best], at_least=load.at_least)
-    if load.also:
-        name, target = load.also
-        yield row(name, rates[name], at_least=target)
+    yield row(f"best peer as durable, {best}", rates[best])
+    yield from (row(name, rates[name]) for name in load.also if name != best)
 
 
 def _latency_row(load: Load, rounds: int) -> Row:

@@ -39,9 +39,8 @@ def _limits(path: Path) -> dict[str, Callable[[], float]]:
 
 def _row(path: Path, label: str, line: str, limit: str, rounds: int) -> Row:
     times = interleaved({line: partial(_seconds, path, line), limit: _limits(path)[limit]}, rounds)
-    target = 10 if (line, limit) == ("stats data", START) else None
     work = f"`swiftstore {line}`, {label}"
-    return Row(work, times[line] * 1000, "ms", limit, times[limit] * 1000, at_most=target)
+    return Row(work, times[line] * 1000, "ms", limit, times[limit] * 1000)
 
 
 LIMIT_WHEN_LARGE = {

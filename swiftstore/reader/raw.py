@@ -70,6 +70,8 @@ class StoreReader:
         """False if both copies of a catalog node are lost, and with them unknown messages."""
         self.lost_commits: list[int] = []
         """The commits that `past_gaps` had to skip."""
+        self.synced_commit = 0
+        """The last commit that the checkpoint, or the end of the log, shows to have been synced."""
         self.dropped: Dropped | None = None
         """What opening would drop from the log's end as a torn write."""
         self._past_gaps = past_gaps
@@ -191,14 +193,14 @@ class StoreReader:
                 block_count = record.block_count
             self._require_size(self._pages, block_count * BLOCK_BYTES)
             tail = read_tail(scan)
+            self.synced_commit = self.header.last_commit + tail.synced_count
             self.dropped, self.log_stop = tail.dropped, stop_of(scan, tail)
             if tail.damage:
                 self._note(tail.damage)
                 if self._past_gaps:
                     for record in scan.beyond():
                         self._apply(record)
-                    last_synced = self.header.last_commit + tail.synced_count
-                    self.lost_commits += range(self.last_commit + 1, last_synced + 1)
+                    self.lost_commits += range(self.last_commit + 1, self.synced_commit + 1)
         if not self.header.clean:
             for lane in self._lanes.values():
                 lane.uncertain_below = lane.next_position

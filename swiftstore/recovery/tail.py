@@ -44,7 +44,7 @@ class Dropped:
 
 class Tail(NamedTuple):
     synced_count: int
-    """How many records the log shows to have been synced."""
+    """How many records a mark or a head past the replay shows to have been synced."""
     damage: DamageError | None = None
     dropped: Dropped | None = None
 
@@ -55,10 +55,12 @@ def read_tail(scan: LogScan) -> Tail:
         problem = "the log continues a checkpoint whose headers are lost"
         return Tail(0, DamageError(LOG_FILE, HEADER_BYTES, problem))
     witness: Head | None = None
-    synced_count, start, end = scan.count, scan.header.log_bytes, 0
+    synced_count, start, end = 0, scan.header.log_bytes, 0
     for head, record in scan.heads_beyond():
-        if (record or _opens_a_group(head)) and head.synced_count > synced_count:
-            witness, synced_count = witness or head, head.synced_count
+        if record or _opens_a_group(head):
+            synced_count = max(synced_count, head.synced_count)
+            if synced_count > scan.count and not witness:
+                witness = head
         if not looks_like_mark(head.length, head.ordinal, head.block_count):
             start, end = min(start, head.offset), max(end, head.end)
     commit = scan.header.last_commit + scan.count + 1
