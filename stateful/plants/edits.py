@@ -1,5 +1,7 @@
 """Changes a few words in a function of the store, in memory, and changes them back."""
 
+import builtins
+import dis
 import inspect
 import re
 from collections import defaultdict
@@ -59,6 +61,10 @@ def _compile(function: FunctionType, edits: list[Edit]) -> CodeType:
     code = compile(preamble + source, function.__code__.co_filename, "exec")
     for name in function.__qualname__.split("."):
         code = next(c for c in code.co_consts if isinstance(c, CodeType) and c.co_name == name)
+    # A `NameError` would be found at once, and pass for the planted bug.
+    used = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    if unknown := used - function.__globals__.keys() - vars(builtins).keys():
+        raise LookupError(f"{edits[0].function} does not know {', '.join(sorted(unknown))}.")
     return code
 
 

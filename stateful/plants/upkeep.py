@@ -31,7 +31,7 @@ PLANTS = {
         Edit(
             "tools.restore:restore_disk",
             "settle_names(target)",
-            "settle_names(target)\ntarget.remove(LOG_FILE)",
+            'settle_names(target)\ntarget.remove("transaction.log")',
         ),
     ),
     "shrink-cuts-first": bug(

@@ -35,3 +35,9 @@ def test_an_edit_that_no_longer_fits_the_source_is_an_error():
     plant = bug("", Edit("formats.layout:round_to_block", "no such words", ""))
     with pytest.raises(LookupError, match="0 times"), plant.apply():
         pass
+
+
+def test_an_edit_that_uses_a_name_unknown_to_its_module_is_an_error():
+    plant = bug("", Edit("formats.layout:round_to_block", "return", "return MOVED +"))
+    with pytest.raises(LookupError, match="does not know MOVED"), plant.apply():
+        pass
