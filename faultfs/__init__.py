@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from faultfs.errors import InconclusiveError as InconclusiveError
     from faultfs.errors import UsageError as UsageError
     from faultfs.explore.state import Damage as Damage
+    from faultfs.machine.ready.key_value import KeyValueMachine as KeyValueMachine
+    from faultfs.machine.ready.queue import QueueMachine as QueueMachine
     from faultfs.machine.terms import ALL_DEVICES as ALL_DEVICES
     from faultfs.machine.terms import ALL_FAULTS as ALL_FAULTS
     from faultfs.machine.terms import Aftermath as Aftermath
@@ -36,6 +38,8 @@ _HOMES = {
     "InconclusiveError": "errors",
     "UsageError": "errors",
     "CrashMachine": "machine.testing",
+    "KeyValueMachine": "machine.ready.key_value",
+    "QueueMachine": "machine.ready.queue",
     "assert_survives": "machine.testing",
     "ALL_DEVICES": "machine.terms",
     "ALL_FAULTS": "machine.terms",

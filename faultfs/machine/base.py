@@ -61,6 +61,8 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
     """What the store may raise after a disk error or damage. A rule that lets one out restarts."""
     weights: ClassVar[Mapping[str, float]] = {}
     """How often each rule is chosen, by name. The default is 1."""
+    crashes_creation: ClassVar[bool] = True
+    """Otherwise each history begins with a store that was created earlier, and is durable."""
     max_steps: ClassVar[int] = 24
     timeout_seconds: ClassVar[float] = 5
     """A step or a recovery that takes longer has hung."""
@@ -187,6 +189,9 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
         return self._journal.failing()
 
     # What the harness calls
+
+    def _create_store(self) -> None:
+        self.open()
 
     def _note_empty_model(self) -> None:
         if self._journal.known.noted is None:

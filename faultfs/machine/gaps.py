@@ -41,6 +41,8 @@ def left_out(job: Job, tally: Tally, sharded: bool) -> Iterator[str]:
         ("device", map(str, ALL_DEVICES), list(map(str, job.machine.devices))),
     ):
         yield from (f"{noun} {name}" for name in known if name not in tried)
+    if not job.machine.crashes_creation:
+        yield "a crash while the store is created (set crashes_creation = True)"
     if not (sharded or tally.causes):
         yield from (f"rule {name}(), which never ran" for name in _idle_rules(job, tally))
 

@@ -286,6 +286,8 @@ class History:
             if not self.journal.cycles:
                 self.runner.use_setup(self.setup)
                 self.machine._note_empty_model()
+                if not self.machine.crashes_creation:
+                    self._disk = SimDisk(self.runner.created(), sites=self._sites)
             self._process = ExitStack()
             self._process.enter_context(self.runner.process(self.machine, self._disk, self._sites))
             self.journal.begin_process(self._disk)

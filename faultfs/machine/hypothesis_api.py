@@ -18,6 +18,7 @@ from typing import Any, NoReturn, TypeVar
 
 import hypothesis.core
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+from hypothesis import note as note
 from hypothesis import strategies as st
 from hypothesis.database import ExampleDatabase, InMemoryExampleDatabase, choices_to_bytes
 from hypothesis.errors import (
@@ -34,6 +35,7 @@ from hypothesis.stateful import (
     MultipleResults,
     RuleBasedStateMachine,
     VarReference,
+    rule,
 )
 from hypothesis.stateful import Rule as Rule
 from hypothesis.statistics import note_statistics
@@ -148,6 +150,28 @@ def add_to_bundles(machine: StateMachine, rule: Rule, number: int, result: objec
 
 def is_data(strategy: Strategy) -> bool:
     return type(strategy) is type(st.data())
+
+
+def named_rule(name: str, function: Callable[..., None], arguments: Mapping[str, Strategy]) -> Any:
+    """A rule that findings call `name`, which leaves that attribute free for a user's method."""
+
+    def call(machine: StateMachine, **given: Any) -> None:
+        function(machine, **given)
+
+    call.__name__ = name
+    return rule(**arguments)(call)  # type: ignore[call-overload]
+
+
+def one_of(values: Sequence[Any]) -> Strategy:
+    return st.sampled_from(list(values))
+
+
+def list_of(items: Strategy, most: int) -> Strategy:
+    return st.lists(items, min_size=1, max_size=most)
+
+
+def mapping_of(keys: Strategy, values: Strategy, most: int) -> Strategy:
+    return st.dictionaries(keys, values, min_size=1, max_size=most)
 
 
 # Settings

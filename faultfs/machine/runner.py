@@ -100,6 +100,13 @@ class Runner:
                 arguments = Arguments(self._judge, step, None)
                 arguments.call(rule, arguments.for_rule(rule))
 
+    def created(self) -> Tree:
+        """The files of a new store."""
+        disk = SimDisk()
+        with self.process(self._judge, disk), blamed("Creating the store"):
+            self._judge._create_store()
+            return disk.snapshot()
+
     def recover(self, image: Tree, digest: int, steps: Callable[[], Steps]) -> Any:
         """What the machine reads from `image`, or `Raised`. Each image is recovered once."""
         if digest not in self._recoveries:

@@ -86,6 +86,8 @@ class Mode:
     """The true bound on loss, in a sentence."""
     without_phases: Sequence[str] = ()
     """The machine's phases that cannot occur in this mode."""
+    durable: str | tuple[str, ...] = "at once"
+    """For the ready-made machines: when a call survives a crash. See docs/stores.md."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Machines whose rules are already written: a map of bytes, and a queue of them."""
