@@ -7,16 +7,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from faultfs.trace.tree import BLOCK, ROOT, ZEROS, Directory, File, Symlink, Tree
+from faultfs.trace.tree import BLOCK, ROOT, ZEROS, Directory, File, Symlink, Tree, blocks_in
 
 _CHUNK_BLOCKS = 256
 _FORMATS = {File: stat.S_IFREG, Directory: stat.S_IFDIR, Symlink: stat.S_IFLNK}
 
 
-def read_tree(root: Path) -> Tree:
-    """Read a real directory, with its holes and hard links. Sockets and pipes are left out."""
+def read_tree(root: Path, like: Tree | None = None) -> Tree:
+    """Read a real directory, with its holes and hard links. Sockets and pipes are left out.
+
+    A block that `like` has at the same path and offset is shared with it, and takes no memory.
+    """
+    walk = like.walk() if like else ()
+    known = {root / path: node for path, _, node in walk if isinstance(node, File)}
     with ExitStack() as modes:
-        return _read_tree(root, modes)
+        return _read_tree(root, known, modes)
 
 
 def _unlock(path: Path, mode: int, needed: int, modes: ExitStack) -> None:
@@ -26,7 +31,7 @@ def _unlock(path: Path, mode: int, needed: int, modes: ExitStack) -> None:
         modes.callback(path.chmod, mode)
 
 
-def _read_tree(root: Path, modes: ExitStack) -> Tree:
+def _read_tree(root: Path, known: dict[Path, File], modes: ExitStack) -> Tree:
     tree = Tree()
     tree.directory(ROOT).mode = stat.S_IMODE(root.stat().st_mode)
     inodes: dict[tuple[int, int], int] = {}
@@ -40,7 +45,7 @@ def _read_tree(root: Path, modes: ExitStack) -> Tree:
                 inode = len(tree.nodes)
                 if stat.S_ISREG(status.st_mode):
                     _unlock(path, mode, stat.S_IRUSR, modes)
-                    tree.nodes[inode] = read_file(path)
+                    tree.nodes[inode] = read_file(path, known.get(path))
                     tree.nodes[inode].mode = mode
                 elif stat.S_ISLNK(status.st_mode):
                     tree.nodes[inode] = Symlink(os.readlink(path))
@@ -54,7 +59,7 @@ def _read_tree(root: Path, modes: ExitStack) -> Tree:
     return tree
 
 
-def read_file(path: Path) -> File:
+def read_file(path: Path, like: File | None = None) -> File:
     with open(path, "rb", buffering=0) as source:
         status = os.fstat(source.fileno())
         file = File(stat.S_IMODE(status.st_mode))
@@ -62,6 +67,9 @@ def read_file(path: Path) -> File:
             for offset in range(start, end, _CHUNK_BLOCKS * BLOCK):
                 length = min(_CHUNK_BLOCKS * BLOCK, end - offset)
                 file.write(offset, os.pread(source.fileno(), length, offset))
+                for index in range(offset // BLOCK, blocks_in(offset + length)):
+                    if like and (block := like.block(index)) == file.block(index):
+                        file.store(index, block)
     file.size = status.st_size
     return file.copy()  # the copy's blocks are all in the shared layer
 

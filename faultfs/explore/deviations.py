@@ -1,6 +1,5 @@
 """The ways in which a power loss at one cut can deviate from keeping everything."""
 
-from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +9,7 @@ from typing import TypeVar
 from faultfs.explore.effects import MASK_BIT_BYTES, Data, Effect, Name, mask_of, unit_masks
 from faultfs.explore.moment import Fates, Moment
 from faultfs.explore.state import LOST, WHOLE, Crash, Fate, Reuse
-from faultfs.explore.timeline import Timeline, op_of
+from faultfs.explore.timeline import Timeline
 from faultfs.models import Device, Model
 from faultfs.trace.tree import BLOCK, ZEROS
 
@@ -58,9 +57,7 @@ class Rules:
         ]
 
     def writers(self, freer: Effect, cut: int) -> range:
-        """Where in `fresh_writes` the writes are that could take what `freer` frees (rule 8)."""
-        writes = self.timeline.fresh_writes if freer.frees else []
-        return range(*(bisect_left(writes, op, key=op_of) for op in (freer.op + 1, cut)))
+        return self.timeline.writers(freer, cut) if self.model.reuse else range(0)
 
 
 class Deviations:

@@ -49,7 +49,7 @@ class Effect(Struct, eq=False, kw_only=True, gc=False):
     """The index of the sync that forces it: it is durable at every cut above this."""
     stranded_at: int = NEVER
     frees: tuple[int, list[int]] | None = None
-    """In a model with reuse: an inode, and the blocks of it that this effect frees."""
+    """An inode, and the blocks of it that this effect frees. Only a model with reuse minds."""
 
 
 class Name(Effect, kw_only=True):
@@ -251,7 +251,7 @@ class _Emitter:
             self._free(effect, inode, 0)
 
     def _free(self, effect: Effect, inode: int, first_block: int) -> None:
-        if self._model.reuse and (blocks := self._live.file(inode).written(first_block)):  # rule 8
+        if blocks := self._live.file(inode).written(first_block):  # rule 8
             effect.frees = inode, blocks
 
     # Contents

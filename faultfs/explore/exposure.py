@@ -172,7 +172,8 @@ class _Survey:
                 risks |= GROW
             else:
                 risks |= NAME if isinstance(effect, Name) else RESIZE
-                risks |= REUSED * bool(self._rules.writers(effect, effect.forced_at))
+                if effect.frees and self._timeline.writers(effect, effect.forced_at):
+                    risks |= REUSED
         return risks | SEVERAL_UNITS * (units > 1)
 
     def _group_cuts(self, spans: list[tuple[int, int, int]]) -> None:

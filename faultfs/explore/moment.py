@@ -183,8 +183,9 @@ class Moment:
 
     def without(self, fates: Fates) -> Fates:
         """Complete `fates`: whatever needs an effect that is not whole is lost."""
-        for effect in self._dependents:
-            for need in effect.needs:
+        harmed = fates.keys()
+        for effect in self._dependents if fates else ():
+            for need in () if harmed.isdisjoint(effect.needs) else effect.needs:
                 if need in fates and self.effects[need].stranded_at >= self.cut:
                     fates[effect.number] = LOST
                     break

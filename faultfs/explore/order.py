@@ -127,7 +127,9 @@ class Order(Generic[S]):
         self._sources = [*self._sources[lane:], *self._sources[:lane]]
         self._listing = [source for source in self._sources if source.strategy.lists_all]
         self._affordable = scope.affordable(budget.states)
-        self._random_tries = min(_MOST_RANDOM, -(-budget.states // _RANDOM_DIVISOR))
+        self._random_tries = min(
+            _MOST_RANDOM, -(-budget.states // _RANDOM_DIVISOR), -(-self._affordable // 2)
+        )
         self._given = self._charged = self._charged_tries = 0
         self._crashes: set[int] = set()
         self._cuts_by_digest: dict[int, list[range]] = {}

@@ -47,14 +47,12 @@ class Timeline:
     def of(trace: Trace, model: Model, device: Device) -> "Timeline":
         """Models that differ only in rules that this trace never meets share a timeline."""
         types = set(map(type, trace.ops))
-        moves_blocks = not types.isdisjoint((Remove, Rename, Truncate))
-        changes_names = moves_blocks or not types.isdisjoint((Create, Link))
+        changes_names = not types.isdisjoint((Create, Link, Remove, Rename, Truncate))
         key = (
             id(trace),
             len(unit_masks(model, device)),
             model.size_waits,
             changes_names and (model.ordered, model.keeps_name, model.split_move),
-            moves_blocks and model.reuse,
         )
         if (timeline := _SHARED.get(key)) is None:
             timeline = _SHARED[key] = Timeline(trace, model, device)
@@ -77,6 +75,11 @@ class Timeline:
             if isinstance(ops[index], Chmod):
                 deadlines[index] = index
         return list(accumulate(reversed(deadlines), min))[::-1]
+
+    def writers(self, freer: Effect, cut: int) -> range:
+        """Where in `fresh_writes` the writes are that could take what `freer` frees (rule 8)."""
+        writes = self.fresh_writes if freer.frees else []
+        return range(*(bisect_left(writes, op, key=op_of) for op in (freer.op + 1, cut)))
 
     def emitted(self, first: int, stop: int) -> list[Effect]:
         """The effects of the operations from `first` up to `stop`."""

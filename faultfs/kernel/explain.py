@@ -208,7 +208,7 @@ class _Search:
         self, inode: int, index: int, units: list[int], new: bytes, choice: _Choice
     ) -> Iterator[_Choice]:
         """Rule 8: any bytes may lie in a block whose freeing is lost."""
-        for freer in self.moment.pending:
+        for freer in self.moment.pending if self._model.reuse else ():
             if not freer.frees or freer.frees[0] != inode or index not in freer.frees[1]:
                 continue
             if not (writers := [effect for effect in self._fresh if effect.op > freer.op]):

@@ -130,7 +130,9 @@ class File:
         """The indexes of the blocks that read differently in `other`."""
         suspects = self._own.keys() | other._own.keys()
         if self._shared is not other._shared:
-            suspects |= {index for index, _ in self._shared.items() ^ other._shared.items()}
+            ours, theirs = self._shared, other._shared
+            suspects |= {index for index, block in ours.items() if block != theirs.get(index)}
+            suspects |= theirs.keys() - ours.keys()
         return sorted(i for i in suspects if (self.block(i) or ZEROS) != (other.block(i) or ZEROS))
 
 

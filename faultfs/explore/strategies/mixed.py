@@ -28,7 +28,7 @@ def mixed(at: Deviations, random: Random) -> Crash:
             if fate is not None:
                 fates[effect.number] = fate
     crash = at.crash(fates)
-    freers = [e for e in at.pending if e.frees and e.number in crash.fates]
+    freers = [e for e in at.pending if e.frees and e.number in crash.fates and at.rules.model.reuse]
     reused = [
         Reuse(
             freer.number,

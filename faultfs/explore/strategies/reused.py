@@ -10,11 +10,16 @@ from faultfs.explore.exposure import (
     REUSED,
     Exposure,
 )
+from faultfs.explore.places import Place
 from faultfs.explore.sampling import from_all_over, spread, varied
 from faultfs.explore.scope import Strategy
 from faultfs.explore.state import WHOLE, Crash, Reuse
 
 _MOST_WRITERS_OF_A_BLOCK = 4
+
+
+def _places(scope: Exposure) -> list[Place]:
+    return scope.calls(REUSED) if scope.rules.model.reuse else []
 
 
 def _crashes(scope: Exposure, op: int, random: Random) -> Iterator[Crash]:
@@ -50,4 +55,4 @@ def _at(at: Deviations, freer: Effect, random: Random) -> Iterator[Crash]:
     )
 
 
-STRATEGY: Strategy[Exposure] = Strategy(lambda scope: scope.calls(REUSED), _crashes)
+STRATEGY = Strategy(_places, _crashes)

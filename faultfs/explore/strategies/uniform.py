@@ -56,16 +56,17 @@ def _draw(at: Deviations, random: Random) -> Crash:
     latest need of each effect, which is exact where needs form a tree.
     """
     pending = at.pending
+    harms = {effect.number: _ways(at.rules, effect) - 1 for effect in pending}
     ways_if_kept: defaultdict[int, float] = defaultdict(lambda: 1.0)
     for effect in reversed(pending):
         if effect.needs:
-            ways = _ways(at.rules, effect) - 1 + ways_if_kept.get(effect.number, 1.0)
+            ways = harms[effect.number] + ways_if_kept.get(effect.number, 1.0)
             need = max(effect.needs)
             ways_if_kept[need] = min(ways_if_kept[need] * ways, _MOST_WAYS)
     fates: Fates = {}
     for effect in pending:
         kept = ways_if_kept.get(effect.number, 1.0)
-        if random.random() * (_ways(at.rules, effect) - 1 + kept) >= kept:
+        if random.random() * (harms[effect.number] + kept) >= kept:
             fate = None if isinstance(effect, Data) else LOST
             while fate is None and isinstance(effect, Data):
                 fate = at.random_fate(effect, random)

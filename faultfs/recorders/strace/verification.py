@@ -91,7 +91,7 @@ def _compare(interpreter: Interpreter, root: Path) -> list[str]:
     try:
         if not stat.S_ISDIR(root.lstat().st_mode):
             return ["the root has been replaced"]
-        real = read_tree(root)
+        real = read_tree(root, like=interpreter.journal.recording.live)
     except OSError as error:
         return [f"it cannot be read ({error})"]
     journal = interpreter.journal
