@@ -9,18 +9,22 @@ from faultfs.trace.subjects import Subjects
 from faultfs.trace.tree import ROOT
 
 
-def focused(subjects: Subjects, globs: Sequence[str]) -> set[int]:
-    """The inodes that have a matching path at any time, so also a file that is renamed to one.
+def in_focus(path: str | PurePosixPath, globs: Sequence[str]) -> bool:
+    """Whether a glob matches this path under the root, its last part, or a directory on it.
 
-    A glob is held against the path under the root, its last part, and each directory on it.
+    With no globs, every path is in focus.
     """
-    patterns = [str(PurePosixPath(glob.strip())) for glob in globs]
-    return {
-        inode
-        for inode, path in _paths(subjects)
+    path = PurePosixPath(path)
+    return not globs or any(
+        fnmatchcase(str(candidate), str(PurePosixPath(glob.strip())))
         for candidate in (path.name, path, *path.parents[:-1])
-        if any(fnmatchcase(str(candidate), pattern) for pattern in patterns)
-    }
+        for glob in globs
+    )
+
+
+def focused(subjects: Subjects, globs: Sequence[str]) -> set[int]:
+    """The inodes that are in focus at any time, so also a file that is renamed into it."""
+    return {inode for inode, path in _paths(subjects) if in_focus(path, globs)}
 
 
 def _paths(subjects: Subjects) -> Iterator[tuple[int, PurePosixPath]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatch
 from itertools import islice
 from random import Random
 from typing import Literal, NamedTuple, TypeVar
@@ -12,6 +11,7 @@ from faultfs.engine.counting import Covered
 from faultfs.engine.sweep import Lane
 from faultfs.engine.tally import Place
 from faultfs.explore import Crash, Space, State
+from faultfs.explore.focus import in_focus
 from faultfs.explore.sampling import in_turns, in_turns_by
 from faultfs.recorders import Injection
 from faultfs.trace.tree import BLOCK, Tree
@@ -85,7 +85,7 @@ def injections(
     crashes_follow: bool,
 ) -> Reruns:
     own = [each for each in offered if each.fault == place.fault]
-    own = [each for each in own if not focus or any(fnmatch(each.file, glob) for glob in focus)]
+    own = [each for each in own if in_focus(each.file, focus)]
     names = patterns({each.file for each in own}, {path for path, _, _ in setup.walk()})
 
     def kind_of(injection: Injection) -> Hashable:

@@ -13,8 +13,9 @@ from faultfs.protocol import Finished
 from faultfs.recorders import Recorded
 from faultfs.trace.operations import Ack, Chmod, Map, Sync, Trace
 from faultfs.trace.recording import Recording
-from faultfs.trace.tree import Tree
+from faultfs.trace.tree import BLOCK, File, Tree
 
+_MAX_SETUP_BYTES_FOR_NATIVE_SITES = 250_000_000
 _MAX_OPS_FOR_NATIVE_SITES = 500
 _NATIVE_SITES_SECONDS = 10.0
 
@@ -80,6 +81,9 @@ def with_native_sites(workspace: Workspace, trace: Trace) -> Trace:
     placed = all(":" in op.site or isinstance(op, Ack) for op in trace.ops)
     if placed or workspace.recorder != "strace" or len(trace.ops) > _MAX_OPS_FOR_NATIVE_SITES:
         return trace
+    files = (node for node in trace.base.nodes.values() if isinstance(node, File))
+    if sum(len(file.written()) for file in files) * BLOCK > _MAX_SETUP_BYTES_FOR_NATIVE_SITES:
+        return trace  # a second setup with other contents would double the memory
     with suppress(FaultfsError):
         timeout_seconds = min(workspace.options.timeout_seconds, _NATIVE_SITES_SECONDS)
         second = workspace.record(native_sites=True, timeout_seconds=timeout_seconds).trace

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
@@ -17,6 +16,7 @@ from faultfs import processes, recorders
 from faultfs.engine.edits import edited
 from faultfs.engine.judge import Answers
 from faultfs.errors import UsageError
+from faultfs.explore.focus import in_focus
 from faultfs.processes.scratch import make_root, scratch
 from faultfs.program import relocation
 from faultfs.program.checker import Checked, Checker, Probed, lines
@@ -41,7 +41,7 @@ def run_setup(program: Program, root: Path, timeout_seconds: float) -> None:
         require_success("setup", ended.failure, ended.timed_out)
 
 
-def _read_setup(root: Path) -> Tree:
+def _read_setup(root: Path, like: Tree | None) -> Tree:
     size_bytes = 0
     try:
         for count, path in enumerate(root.rglob("*")):
@@ -49,7 +49,7 @@ def _read_setup(root: Path) -> Tree:
             if count >= MAX_SETUP_FILES or size_bytes > MAX_SETUP_BYTES:
                 limits = f"{MAX_SETUP_FILES:,} files or {MAX_SETUP_BYTES >> 30} GiB"
                 raise UsageError(f"The setup leaves more than {limits}. Start from less data.")
-        return read_tree(root)
+        return read_tree(root, like)
     except OSError as error:
         raise UsageError(f"Cannot read what the setup left: {error.strerror}.") from None
 
@@ -83,6 +83,8 @@ class Workspace:
     budget_seconds: float = math.inf
     recorder: str = ""
     """The one in use, once something has been recorded."""
+    first_setup: Tree | None = None
+    """Later setups share their equal blocks with it."""
     has_hung: bool = field(default=False, init=False)
     doubts: list[str] = field(default_factory=list, init=False)
     answers: Answers = field(default_factory=dict, init=False)
@@ -112,7 +114,7 @@ class Workspace:
             checker.close()
 
     def is_in_focus(self, path: str) -> bool:
-        return not self.options.focus or any(fnmatch(path, glob) for glob in self.options.focus)
+        return in_focus(path, self.options.focus)
 
     def is_chatter(self, op: Op) -> bool:
         """Whether this is a printed line that `--ack` does not pick."""
@@ -176,7 +178,9 @@ class Workspace:
         """Run the setup and record the workload, in a directory that is gone afterwards."""
         with self._root() as root:
             run_setup(self.program, root, self.options.timeout_seconds)
-            return self.record_in(self.program.workload, root, _read_setup(root), job)
+            base = _read_setup(root, like=self.first_setup)
+            self.first_setup = self.first_setup or base
+            return self.record_in(self.program.workload, root, base, job)
 
     def record_resume(self, image: Tree) -> Recorded:
         assert self.program.resume is not None

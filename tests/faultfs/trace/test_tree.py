@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from faultfs.engine.case import Case, Entry, pack
+from faultfs.engine.case import Case, Entry, pack, unpack
 from faultfs.errors import UsageError
 from faultfs.report.schema import Finding
 from faultfs.snapshot import differences, read_tree, write_tree
@@ -54,7 +54,7 @@ def case_of(files):
 def test_a_directory_survives_the_way_through_a_case_file(varied, tmp_path):
     tree = read_tree(varied)
     case_of(pack(tree)).save(tmp_path / "case.json")
-    write_tree(Case.load(tmp_path / "case.json").image(), tmp_path / "copy")
+    write_tree(unpack(Case.load(tmp_path / "case.json").files), tmp_path / "copy")
     assert read_tree(tmp_path / "copy").digest() == tree.digest()
     assert (tmp_path / "copy" / "twin").stat().st_nlink == 2
     assert (tmp_path / "copy" / "twin").stat().st_mode & 0o777 == 0o750
@@ -76,4 +76,4 @@ def test_differences_name_the_path_and_the_place(varied):
 def test_a_case_cannot_name_a_path_outside_its_directories(path):
     files = [Entry("link", "symlink", target="/tmp"), Entry(path, "directory")]
     with pytest.raises(UsageError, match="damaged"):
-        case_of(files).image()
+        unpack(files)
