@@ -10,7 +10,7 @@ from faultfs.engine.case import Case, Entry, unpack
 from faultfs.engine.replay import Request
 from faultfs.engine.run import RunOptions
 from faultfs.errors import UsageError
-from faultfs.program.relocation import placed
+from faultfs.processes.relocation import placed
 from faultfs.report.terminal import finding_text
 from faultfs.snapshot import write_tree
 from faultfs.testing.saved import case_paths, replay_case

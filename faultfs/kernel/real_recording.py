@@ -9,7 +9,7 @@ from faultfs.errors import InconclusiveError
 from faultfs.kernel.blocklog import Played
 from faultfs.kernel.real_disk import RealDisk
 from faultfs.kernel.writeback import Writeback, WritebackPlan, controlled_writeback
-from faultfs.program.relocation import portable_tree
+from faultfs.processes.relocation import portable_tree
 from faultfs.program.workspace import Workspace, require_success, run_setup
 from faultfs.recorders import Recorded
 from faultfs.recorders.outside import insiders

@@ -19,7 +19,7 @@ from faultfs.kernel.explain import explain
 from faultfs.kernel.real_disk import RealDisk
 from faultfs.kernel.real_recording import RealRecording
 from faultfs.models import MODELS
-from faultfs.program.relocation import portable_tree
+from faultfs.processes.relocation import portable_tree
 from faultfs.trace.operations import Trace
 from faultfs.trace.tree import Tree
 

@@ -2,6 +2,7 @@
 
 child                          one child process: its channel, its stacks and its end
 runner, supervisor, function   calls of users' code, each in a new child of a supervisor
+state_directory, relocation    a real directory that holds one crash state after another
 pool                           workers, on this machine or on a Dask cluster
 uncaught, unread, forks        failures that Python would drop
 unfinished                     what still runs when a function returns

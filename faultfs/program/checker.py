@@ -13,12 +13,12 @@ from faultfs import processes
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.processes import memory
 from faultfs.processes.calls import exit_text
+from faultfs.processes.relocation import ROOT_NAME
 from faultfs.processes.scratch import scratch
+from faultfs.processes.state_directory import StateDirectory
 from faultfs.processes.surroundings import MAX_PRINTED_BYTES
 from faultfs.program.attempt import Answer, attempt
 from faultfs.program.path_tracer import PathTracer
-from faultfs.program.relocation import ROOT_NAME
-from faultfs.program.state_directory import StateDirectory
 from faultfs.program.uses import Outside, Use, looked_under
 from faultfs.protocol import REFUSED_STATUS
 from faultfs.trace.tree import Tree

@@ -8,10 +8,10 @@ from contextlib import chdir
 from typing import Any
 
 from faultfs import processes
+from faultfs.processes.relocation import placed
 from faultfs.processes.scratch import make_root, scratch
 from faultfs.program.checker import lines
 from faultfs.program.definition import Program
-from faultfs.program.relocation import placed
 from faultfs.snapshot import write_tree
 from faultfs.text import printable
 from faultfs.trace.tree import Tree

@@ -17,8 +17,8 @@ from faultfs.engine.edits import edited
 from faultfs.engine.judge import Answers
 from faultfs.errors import UsageError
 from faultfs.explore.focus import in_focus
+from faultfs.processes import relocation
 from faultfs.processes.scratch import make_root, scratch
-from faultfs.program import relocation
 from faultfs.program.checker import Checked, Checker, Probed, lines
 from faultfs.program.definition import Program
 from faultfs.program.options import Options

@@ -1,7 +1,8 @@
-"""Carries out one injection on the calls that the gate holds."""
+"""Carries out injected errors on the calls that the gate holds."""
 
 import contextlib
 import os
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from io import FileIO
 
@@ -19,57 +20,32 @@ from faultfs.snapshot import write_blocks
 from faultfs.trace.operations import Allocate
 
 
-class Injector:
-    def __init__(self, interpreter: Interpreter, injection: Injection, by_folder: bool) -> None:
+class Injector(ABC):
+    def __init__(self, interpreter: Interpreter) -> None:
         self.injected_at: int | None = None
         self.shortener = Shortener()
         self._interpreter = interpreter
-        self._disk = FailingDisk(injection.fault, injection.variant)
-        self._selector = Selector._make(injection.selector)
-        self._by_folder = by_folder
-        self._left = self._selector.nth_in_folder if by_folder else self._selector.nth
-        self._pending: tuple[Outcome, int] | None = None
-        """What the last reply is to bring about, and the cut before it."""
 
+    @abstractmethod
     def reply(self, held: Held, call: Call, task: Task, used: Access) -> Reply:
         """How a call is to end. Follow this with `answered`."""
-        self._pending, disk = None, self._disk
-        if not disk.was_hit and (not self._selects(call, used) or self._left > 1):
-            return Reply()
-        recording = self._interpreter.journal.recording
-        length = requested_bytes(held, call) if used.writes else 0
-        asked, cut = described(self._interpreter, call, used, length), len(recording.ops)
-        outcome = disk.outcome(asked, used.inode, recording.live)
-        if outcome is None:
-            return Reply()
-        reply: Reply | None = Reply(outcome.error)
-        if not outcome.error:
-            reply = self.shortener.shorten(held, call, asked.offset, outcome.stored_bytes)
-        elif outcome.stored_bytes:
-            self._allocate(call, task, used.inode, asked.offset + outcome.stored_bytes)
-        elif outcome.evicts:
-            self._evict(call, task)
-        if reply is None:
-            return Reply()
-        self._pending = outcome, cut
-        return reply
 
+    @abstractmethod
     def answered(self, call: Call, used: Access) -> None:
         """Count a call, now that it is known that no signal has made it start again."""
-        self._left -= self._selects(call, used)
-        if self._pending:
-            outcome, cut = self._pending
-            if not self._disk.was_hit:
-                self.injected_at = cut
-            self._disk.happened(outcome, used.inode)
 
-    def _selects(self, call: Call, used: Access) -> bool:
-        selector = self._selector
-        if call.name != selector.name:
-            return False
-        return (
-            used.path.startswith(selector.folder) if self._by_folder else used.path == selector.path
-        )
+    def _carry_out(
+        self, outcome: Outcome, held: Held, call: Call, task: Task, inode: int, offset: int
+    ) -> Reply | None:
+        """None if the call cannot be given this outcome."""
+        reply: Reply | None = Reply(outcome.error)
+        if not outcome.error:
+            reply = self.shortener.shorten(held, call, offset, outcome.stored_bytes)
+        elif outcome.stored_bytes:
+            self._allocate(call, task, inode, offset + outcome.stored_bytes)
+        elif outcome.evicts:
+            self._evict(call, task)
+        return reply
 
     def _allocate(self, call: Call, task: Task, inode: int, size: int) -> None:
         """Leave a part of the growth of a `fallocate` that is about to fail."""
@@ -87,6 +63,49 @@ class Injector:
             with contextlib.suppress(FileNotFoundError), _file_of(call) as real:
                 indexes = [index for index, _ in op.blocks]
                 write_blocks(real.fileno(), recording.live.file(op.inode), indexes)
+
+
+class SelectingInjector(Injector):
+    def __init__(self, interpreter: Interpreter, injection: Injection, by_folder: bool) -> None:
+        super().__init__(interpreter)
+        self._disk = FailingDisk(injection.fault, injection.variant)
+        self._selector = Selector._make(injection.selector)
+        self._by_folder = by_folder
+        self._left = self._selector.nth_in_folder if by_folder else self._selector.nth
+        self._pending: tuple[Outcome, int] | None = None
+        """What the last reply is to bring about, and the cut before it."""
+
+    def reply(self, held: Held, call: Call, task: Task, used: Access) -> Reply:
+        self._pending, disk = None, self._disk
+        if not disk.was_hit and (not self._selects(call, used) or self._left > 1):
+            return Reply()
+        recording = self._interpreter.journal.recording
+        length = requested_bytes(held, call) if used.writes else 0
+        asked, cut = described(self._interpreter, call, used, length), len(recording.ops)
+        outcome = disk.outcome(asked, used.inode, recording.live)
+        if outcome is None:
+            return Reply()
+        reply = self._carry_out(outcome, held, call, task, used.inode, asked.offset)
+        if reply is None:
+            return Reply()
+        self._pending = outcome, cut
+        return reply
+
+    def answered(self, call: Call, used: Access) -> None:
+        self._left -= self._selects(call, used)
+        if self._pending:
+            outcome, cut = self._pending
+            if not self._disk.was_hit:
+                self.injected_at = cut
+            self._disk.happened(outcome, used.inode)
+
+    def _selects(self, call: Call, used: Access) -> bool:
+        selector = self._selector
+        if call.name != selector.name:
+            return False
+        return (
+            used.path.startswith(selector.folder) if self._by_folder else used.path == selector.path
+        )
 
 
 def _file_of(call: Call) -> FileIO:

@@ -10,7 +10,8 @@ import select
 import socket
 import struct
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from faultfs import processes
@@ -22,7 +23,7 @@ from faultfs.recorders.strace import seccomp
 from faultfs.recorders.strace.acks import acknowledge
 from faultfs.recorders.strace.faults import Planner
 from faultfs.recorders.strace.gate import Gate
-from faultfs.recorders.strace.injector import Injector
+from faultfs.recorders.strace.injector import Injector, SelectingInjector
 from faultfs.recorders.strace.interpreter import Interpreter
 from faultfs.recorders.strace.interruptions import Interruptions
 from faultfs.recorders.strace.lines import Lines, Sites
@@ -60,6 +61,18 @@ class Session:
     paused: bool
 
 
+@dataclass(frozen=True)
+class Attached:
+    """A workload that is under way. It goes on only while its caller follows it."""
+
+    pid: int
+    tracer: Tracer
+    interpreter: Interpreter
+    gate: Gate | None
+    finish: Callable[[], Session]
+    """Follows it to its end."""
+
+
 def run(
     job: Job,
     acls: dict[str, bytes],
@@ -68,6 +81,22 @@ def run(
     by_folder: bool = False,
 ) -> Session:
     gated = take_turns or job.injection is not None or job.pause is not None
+
+    def injector(interpreter: Interpreter) -> Injector | None:
+        return SelectingInjector(interpreter, job.injection, by_folder) if job.injection else None
+
+    with attach(job, acls, stacks, gated, injector) as attached:
+        return attached.finish()
+
+
+@contextmanager
+def attach(
+    job: Job,
+    acls: dict[str, bytes],
+    stacks: bool,
+    gated: bool,
+    injector_for: Callable[[Interpreter], Injector | None],
+) -> Iterator[Attached]:
     root, started_ns = job.root.resolve(), time.time_ns()
     with ExitStack() as stack:
         ours, theirs = map(stack.enter_context, socket.socketpair())
@@ -102,37 +131,40 @@ def run(
         stack.callback(tracer.close)
         _await_attachment(tracer, interpreter)
         ours.send(b"go")
-        injector = Injector(interpreter, job.injection, by_folder) if job.injection else None
+        injector, gate = injector_for(interpreter), None
+        mapped = stack.enter_context(closing(MappedFiles(interpreter, f"{temporary_of(root)}/")))
         if gated:
             _await_word(ours, runner)
             listener = _listener(ours)
             stack.callback(os.close, listener)
-            mapped = stack.enter_context(
-                closing(MappedFiles(interpreter, f"{temporary_of(root)}/"))
+            gate = Gate(listener, interpreter, mapped, injector, job.pause)
+
+        def finish() -> Session:
+            if gate:
+                for _ in follow_gated(tracer, interpreter, gate):
+                    pass
+                mapped.look()
+            else:
+                _follow(tracer, interpreter)
+            interpreter.close()
+            if complaint := tracer.complaint():
+                raise InconclusiveError(f"strace stopped while it recorded: {complaint}")
+            ended, sites = runner.wait(), lines.read()
+            injections = Injections(planner.targets(sites), job.plan)
+            injected_at = injector.injected_at if injector else None
+            return Session(
+                interpreter,
+                ended,
+                sites,
+                injections,
+                injected_at,
+                gated,
+                started_ns,
+                interruptions.gap(),
+                bool(job.pause),
             )
-            _follow_gated(
-                tracer, interpreter, Gate(listener, interpreter, mapped, injector, job.pause)
-            )
-            mapped.look()
-        else:
-            _follow(tracer, interpreter)
-        interpreter.close()
-        if complaint := tracer.complaint():
-            raise InconclusiveError(f"strace stopped while it recorded: {complaint}")
-        ended, sites = runner.wait(), lines.read()
-        injections = Injections(planner.targets(sites), job.plan)
-        injected_at = injector.injected_at if injector else None
-        return Session(
-            interpreter,
-            ended,
-            sites,
-            injections,
-            injected_at,
-            gated,
-            started_ns,
-            interruptions.gap(),
-            bool(job.pause),
-        )
+
+        yield Attached(pid, tracer, interpreter, gate, finish)
 
 
 def _wait_for_strace(link: socket.socket, caller: int, gated: bool) -> None:
@@ -203,10 +235,13 @@ def _follow(tracer: Tracer, interpreter: Interpreter) -> None:
             time.sleep(_GATHER_SECONDS)
 
 
-def _follow_gated(tracer: Tracer, interpreter: Interpreter, gate: Gate) -> None:
+def follow_gated(
+    tracer: Tracer, interpreter: Interpreter, gate: Gate, *wake_for: int
+) -> Iterator[None]:
+    """Yields whenever the trace is up to date, before any more calls are let through."""
     poll = select.poll()
-    poll.register(tracer.output, select.POLLIN)
-    poll.register(gate.listener, select.POLLIN)
+    for descriptor in (tracer.output, gate.listener, *wake_for):
+        poll.register(descriptor, select.POLLIN)
     while True:
         events = dict(poll.poll(_GATE_POLL_MS)).get(gate.listener, 0)
         if events & select.POLLIN:
@@ -217,4 +252,5 @@ def _follow_gated(tracer: Tracer, interpreter: Interpreter, gate: Gate) -> None:
             interpreter.feed(chunk)
         if chunk is not None:
             return
+        yield
         gate.advance()

@@ -16,11 +16,11 @@ from pathlib import Path
 from xxhash import xxh3_128_intdigest
 
 from faultfs.errors import InconclusiveError
+from faultfs.processes import inotify
+from faultfs.processes.inotify import ATTRIB, CLOSE_WRITE, MODIFY, NAMES, OPEN, OVERFLOW
+from faultfs.processes.relocation import placed as relocated
+from faultfs.processes.relocation import placed_target
 from faultfs.processes.scratch import make_root, remove, temporary_of
-from faultfs.program import inotify
-from faultfs.program.inotify import ATTRIB, CLOSE_WRITE, MODIFY, NAMES, OPEN, OVERFLOW
-from faultfs.program.relocation import placed as relocated
-from faultfs.program.relocation import placed_target
 from faultfs.snapshot import first_difference, holds, write_blocks
 from faultfs.trace.tree import BLOCK, ROOT, Directory, File, Node, Symlink, Tree
 
