@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from faultfs.machine.testing import CrashMachine as CrashMachine
     from faultfs.machine.testing import assert_survives as assert_survives
     from faultfs.models import Device as Device
+    from faultfs.program.servers import Server as Server
+    from faultfs.program.servers import ServerFailed as ServerFailed
     from faultfs.protocol import Refused as Refused
     from faultfs.recorders.simdisk import Crashed as Crashed
     from faultfs.recorders.simdisk import DiskFault as DiskFault
@@ -51,6 +53,8 @@ _HOMES = {
     "Plant": "machine.terms",
     "Violation": "machine.terms",
     "Refused": "protocol",
+    "Server": "program.servers",
+    "ServerFailed": "program.servers",
     "Cost": "report.schema",
     "Device": "models",
     "Crashed": "recorders.simdisk",

@@ -109,6 +109,49 @@ def prefix_of(
     return _ready_made(check)
 
 
+def prefix_per_client(
+    read: Callable[[Path], object],
+    histories: Mapping[Any, Iterable[Item]],
+    state: Callable[[list[Item]], object] = list,
+) -> Check:
+    """`prefix_of` for clients that work at once, each through a history of its own.
+
+    `read` returns a mapping from each client to its state, and may leave out one that has done
+    nothing. After each step, a client acknowledges its own key in `histories`.
+    """
+    steps = {client: list(history) for client, history in histories.items()}
+    if not any(steps.values()):
+        raise UsageError("prefix_per_client got no steps, so it could never fail. Give it some.")
+
+    def check(root: Path, acked: list[Any]) -> None:
+        counts = Counter(map(_as_acknowledged, acked))
+        least = {client: counts[_as_acknowledged(client)] for client in steps}
+        whole = {client: len(history) for client, history in steps.items()}
+        miscounted = any(least[client] > whole[client] for client in steps)
+        if miscounted or sum(least.values()) < len(acked):
+            raise UsageError(
+                f"prefix_per_client needs one ack(client) for each step, with a client from "
+                f"{_shown(list(steps))}. It got {_shown(acked)}."
+            )
+        if isinstance(acked, Finished) and not all(least[c] for c in steps if steps[c]):
+            raise Mismatch(f"a call of ack(client) by each of {_shown(list(steps))}", _shown(acked))
+
+        def expected(*clients: object) -> str:
+            states = {client: state(steps[client][: least[client]]) for client in clients}
+            return f"{_shown(states)}, or a later state of the history"
+
+        found = _recover(lambda: completed(read(root)), lambda: expected(*steps))
+        if not isinstance(found, Mapping) or found.keys() - steps.keys():
+            raise Mismatch(expected(*steps), _shown(found))
+        for client, history in steps.items():
+            recovered = found.get(client, state([]))
+            allowed = range(least[client], len(history) + 1)
+            if not any(recovered == state(history[:count]) for count in allowed):
+                raise Mismatch(expected(client), _shown({client: recovered}))
+
+    return _ready_made(check)
+
+
 def right_or_missing(get: Callable[[Path, Item], object], values: Mapping[Item, object]) -> Check:
     """A cache gives `values[key]` for each key, or misses.
 

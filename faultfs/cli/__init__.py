@@ -27,6 +27,7 @@ from faultfs.text import printable
 COMMANDS = {
     "verify": "crash a state machine's store in thousands of ways (default: SwiftStore)",
     "run": "crash-test any program, given as a scenario file or as commands",
+    "serve": "run a command while a server is up, for a workload or a check",
     "replay": "run saved cases again, and say whether each is fixed",
     "report": "merge the reports of shards, and render them again",
     "score": "measure how many planted bugs the harness finds",

@@ -8,6 +8,15 @@ HOST = "127.0.0.1"
 _FIRST_PORT, _PORT_COUNT = 10_000, 20_000  # below the ports that systems give to clients
 
 
+def can_listen(port: int) -> bool:
+    """Whether a server could, if it ignores connections that have just closed, as most do."""
+    with contextlib.suppress(OSError, OverflowError), socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.bind((HOST, port))
+        return port > 0
+    return False
+
+
 class Port:
     """Holds one even port at a time. Binding the next UDP port keeps other holders off it."""
 

@@ -42,7 +42,7 @@ class Supervisor:
     ) -> None:
         process_tree.adopt_orphans()
         self._work, self._root, self._streams, self._finalize = work, str(root), streams, finalize
-        os.environ.update({**added, **environment(root)})
+        os.environ.update({**environment(root), **added})
         self._port, self._args, self._peak_bytes = -1, b"", 0
         # All that follows is done once here, so that no call has to do it.
         tempfile.tempdir = None  # it remembers the caller's TMPDIR

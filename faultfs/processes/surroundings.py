@@ -1,6 +1,7 @@
 """What a call finds around it: its variables and its standard streams."""
 
 import os
+import shutil
 import socket
 import sys
 import tempfile
@@ -18,6 +19,8 @@ def environment(root: Path) -> dict[str, str]:
     variables = {"FAULTFS_ROOT": str(root), "FAULTFS_PROJECT": os.getcwd(), "PWD": str(root)}
     if temporary_of(root).is_dir():
         variables["TMPDIR"] = str(temporary_of(root))
+    if not shutil.which("faultfs"):  # for `faultfs serve`, in a venv that was not activated
+        variables["PATH"] = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
     return variables
 
 

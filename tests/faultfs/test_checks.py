@@ -107,3 +107,33 @@ def test_cache_may_miss_but_not_lie(tmp_path):
 def test_mismatch_travels_between_processes():
     copy = pickle.loads(pickle.dumps(checks.Mismatch("a", "b")))
     assert str(copy) == "expected a, recovered b"
+
+
+@pytest.mark.parametrize(
+    ("found", "acked", "passes"),
+    [
+        ({}, [], True),
+        ({"a": [1, 2], 7: [3]}, [7, "a"], True),
+        ({7: [3, 4]}, [7, 7], True),
+        ({"a": [1], 7: [3, 4]}, ["a", 7, "a"], False),
+        ({"a": [2]}, [], False),
+        ({"a": [1, 1]}, ["a"], False),
+        ({"a": [1]}, [7], False),
+        ({"stranger": []}, [], False),
+        ([], [], False),
+        ({"a": [1, 2]}, checks.Finished(["a", "a"]), False),
+    ],
+)
+def test_each_client_is_held_to_its_own_history(tmp_path, found, acked, passes):
+    check = checks.prefix_per_client(lambda root: found, {"a": [1, 2], 7: [3, 4]})
+    if passes:
+        assert check(tmp_path, acked) is None
+    else:
+        with pytest.raises(checks.Mismatch):
+            check(tmp_path, acked)
+
+
+@pytest.mark.parametrize("acked", [[["a", 1]], ["a", "a"]])
+def test_acknowledgement_that_fits_no_step_of_a_client_is_refused(tmp_path, acked):
+    with pytest.raises(UsageError, match=r"one ack\(client\) for each step"):
+        checks.prefix_per_client(lambda root: {}, {"a": [1]})(tmp_path, acked)

@@ -1,29 +1,8 @@
 #!/bin/sh
-# Usage: redis.sh setup|workload|check always|everysec|no
+server='redis-server --bind 127.0.0.1 --port {port} --save "" --appendonly yes --appendfsync $FSYNC'
+redis="faultfs serve --ready-log 'Ready to accept' --stop KILL '$server' -- redis-cli -p {port}"
 
-cli() { redis-cli -h 127.0.0.1 -p "$FAULTFS_PORT" "$@" </dev/null; }
-
-# Redis refuses to start on a log whose last write was torn. This is its manual's remedy.
-[ "$1" != check ] || yes | redis-check-aof --fix appendonlydir/*.manifest >&2
-
-redis-server --bind 127.0.0.1 --port "$FAULTFS_PORT" --dir . --save '' \
-    --appendonly yes --appendfsync "$2" </dev/null >&2 &
-server=$!
-until [ "$(cli ping 2>/dev/null)" = PONG ]; do
-    kill -0 "$server" 2>/dev/null || exit 1 # it refuses to start
-    sleep 0.01
-done
-
-case $1 in
-workload)
-    for key in apple pear; do
-        [ "$(cli set "$key" ripe)" = OK ] && echo "$key"
-    done
-    ;;
-check)
-    while read -r key; do
-        [ "$(cli get "$key")" = ripe ] || { echo "$key is gone"; exit 1; }
-    done
-    ;;
-esac
-exit 0 # faultfs ends the server
+faultfs run "$@" --param FSYNC=always,no \
+    --setup "$redis ping" \
+    --workload "printf 'set apple ripe\nset pear ripe\n' | $redis" \
+    --read "yes | redis-check-aof --fix appendonlydir/*.manifest >&2; $redis mget apple pear"

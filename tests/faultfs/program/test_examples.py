@@ -1,4 +1,4 @@
-"""The examples of docs/tutorial.md and docs/programs.md, run as the pages show."""
+"""The examples of docs/tutorial.md, docs/programs.md and docs/servers.md, run as the pages show."""
 
 import os
 import subprocess
@@ -19,15 +19,11 @@ pytestmark = pytest.mark.needs("strace")
 
 DOCS = Path(__file__).parents[3] / "docs"
 EXAMPLES = DOCS / "examples/programs"
+SERVERS = (DOCS / "servers.md").read_text()
 
 
 def scenario(name, **options):
     return examine(Program.of_scenario(EXAMPLES / name), Options(**options))[0]
-
-
-def commands(script, setting):
-    parts = ("workload", "check", "setup")
-    return Program.of_commands(*(f"sh {EXAMPLES / script} {part} {setting}" for part in parts))
 
 
 def test_tutorial_shows_the_real_code_and_the_real_finding():
@@ -48,27 +44,40 @@ def test_sqlite(monkeypatch, synchronous, outcome):
     assert grid(report) == {"kill": "pass", "power:posix": outcome}
 
 
-def test_shell(tmp_path):
+def script(name, out, *options):
+    """The report of a script that has a finding."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    command = ["sh", EXAMPLES / "shell.sh", "--out", tmp_path]
+    command = ["sh", EXAMPLES / name, "--out", out, *options]
     assert subprocess.run(command, env={**os.environ, "PATH": path}, check=False).returncode == 1
-    corrupt, lost = load_report(tmp_path).findings
+    return load_report(out)
+
+
+def test_shell(tmp_path):
+    corrupt, lost = script("shell.sh", tmp_path).findings
     assert corrupt.advice[0].startswith("Sync `config.tmp` before the rename at `mv")
     assert (lost.kind, lost.fault) == ("lost", "power")
 
 
 @pytest.mark.needs("redis-server")
-@pytest.mark.parametrize(("appendfsync", "outcome"), [("always", "pass"), ("no", "lost")])
-def test_redis(appendfsync, outcome):
-    report = examine(commands("redis.sh", appendfsync), Options(models=("posix",)))[0]
-    assert grid(report) == {"kill": "pass", "power:posix": outcome}
+def test_redis(tmp_path):
+    assert (EXAMPLES / "redis.sh").read_text().partition("\n")[2] in SERVERS
+    report = script("redis.sh", tmp_path, "--model", "xfs")
+    assert [(f.mode, f.kind, f.fault) for f in report.findings] == [("FSYNC=no", "lost", "power")]
+
+
+@pytest.mark.needs("redis-server")
+def test_concurrent_clients():
+    assert (EXAMPLES / "redis_clients.py").read_text() in SERVERS
+    assert scenario("redis_clients.py", faults=("kill",)).verdict == "pass"
 
 
 @pytest.mark.needs("pg_config")
 @pytest.mark.parametrize(("synchronous_commit", "outcome"), [("on", "pass"), ("off", "lost")])
-def test_postgres(synchronous_commit, outcome):
+def test_postgres(monkeypatch, synchronous_commit, outcome):
     """Each check starts a server, so this tries only the kill right after the last commit."""
-    program = commands("postgres.sh", synchronous_commit)
+    assert (EXAMPLES / "postgres.py").read_text() in SERVERS
+    monkeypatch.setenv("SYNCHRONOUS_COMMIT", synchronous_commit)
+    program = Program.of_scenario(EXAMPLES / "postgres.py")
     with open_workspace(program, Options(timeout_seconds=200)) as workspace:
         trace = uncrashed.record(workspace).trace
         cut = max(cut for cut, op in enumerate(trace.ops, 1) if isinstance(op, Ack))
