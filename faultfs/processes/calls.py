@@ -18,6 +18,7 @@ IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 MAX_TEXT = 8000
 
 _TASK_GRACE_SECONDS = 2.0
+_CALLS_USERS = re.compile(r"/(asyncio/\w+|concurrent/futures/\w+|threading)\.py$")
 _CARETS = re.compile(r"^ +[~^]+\n", re.MULTILINE)
 _HARNESS = f"{Path(__file__).parents[1]}{os.sep}"
 _CALLER = str(Path(__file__).with_name("function.py"))
@@ -49,8 +50,11 @@ def exec_shell(command: str) -> NoReturn:
     os.execv(SHELL, ["sh", "-c", command])
 
 
-def completed(result: object) -> object:
-    """What a function returned, or, if it is `async`, what it returns once it is run."""
+def completed(result: object, strict: bool = True) -> object:
+    """What a function returned, or, if it is `async`, what it returns once it is run.
+
+    With `strict`, it is an error if tasks of its own go on for long after it has returned.
+    """
     if not isinstance(result, Awaitable):
         return result
     import asyncio
@@ -60,7 +64,7 @@ def completed(result: object) -> object:
         # `asyncio.run` would cancel these, and with them whatever they were about to check.
         if others := asyncio.all_tasks() - {asyncio.current_task()}:
             own = [task for task in others if _file_of(task.get_coro()) == _file_of(result)]
-            if own and (await asyncio.wait(own, timeout=_TASK_GRACE_SECONDS))[1]:
+            if own and (await asyncio.wait(own, timeout=_TASK_GRACE_SECONDS))[1] and strict:
                 raise UsageError(
                     "The function returned while a task that it started was still running. "
                     "Await the task, or cancel it."
@@ -86,7 +90,7 @@ def plain_function(function: Callable[..., object]) -> Callable[..., None]:
     """`function` run to its end, with its result dropped."""
 
     def plain(*args: object) -> None:
-        refuse_generator(completed(function(*args)))
+        refuse_generator(completed(function(*args), strict=False))
 
     return plain
 
@@ -99,7 +103,7 @@ def user_traceback(error: BaseException) -> str:
     chain = [summary]
     for link in chain:
         frames = [f for f in link.stack if not f.filename.startswith((_HARNESS, "<frozen import"))]
-        while frames and f"{os.sep}asyncio{os.sep}" in frames[0].filename:
+        while frames and _CALLS_USERS.search(frames[0].filename):
             del frames[0]
         link.stack[:] = frames
         chain += filter(None, (link.__cause__, link.__context__))

@@ -93,7 +93,7 @@ class Forks:
         for record in received.split(b"\0")[:-1]:
             pid, _, text = record.decode(errors="replace").partition(" ")
             if text:
-                found.append(ChildProcessError(f"A forked process failed:\n{text}"))
+                found.insert(0, ChildProcessError(f"A forked process failed:\n{text}"))
             elif (code := _unread_code(int(pid), deadline)) not in (0, *STOPPED):
                 reason = f"A forked process that nothing waited for failed: {exit_text(code)}"
                 found.append(ChildProcessError(reason))

@@ -11,8 +11,10 @@ import threading
 import time
 from collections.abc import Iterator
 from types import CodeType, FrameType
+from typing import Any
 
 from faultfs.processes import uncaught
+from faultfs.processes.unread import Results
 
 _NUMBER = re.compile(r"-\d+")
 _STANDARD = ("<frozen ", os.path.dirname(threading.__file__) + os.sep)
@@ -20,15 +22,31 @@ _WAITING = ("threading", "selectors")
 """The modules in which a thread is blocked until there is work for it."""
 
 
-def finalize() -> None:
-    """Do what Python does as it exits, which a forked process must not leave to Python."""
+def finalize(work: object = None, grace_seconds: float = 0) -> str:
+    """Do what Python does as it exits, which a forked process must not leave to Python.
+
+    Python abandons daemons and forks. With `grace_seconds`, wait that long for those that are at
+    the work of the function `work`, and name one that goes on.
+    """
     threading._shutdown()  # type: ignore[attr-defined]
-    if multiprocessing := sys.modules.get("multiprocessing"):
-        for child in multiprocessing.active_children():
-            if not child.daemon:
-                child.join()
+    deadline, catcher = time.monotonic() + grace_seconds, uncaught.current()
+    assert catcher is not None
+    running = ""
+    while grace_seconds and (running := _busy_daemon(work, catcher.unread)):
+        if time.monotonic() > deadline:
+            break
+        time.sleep(0.002)
+    if catcher.unread.started:
+        # This ends the pools and managers that were left open. Those of our caller are not touched.
+        sys.modules["multiprocessing.util"]._run_finalizers(0)
+        for process in _alive(catcher.unread):
+            if not process.daemon:
+                process.join()
     atexit._run_exitfuncs()
     gc.collect()
+    if grace_seconds and not running and not catcher.forks.wait(deadline - time.monotonic()):
+        return "a process that it forked"
+    return running
 
 
 def flush_files() -> None:
@@ -39,48 +57,34 @@ def flush_files() -> None:
                 item.flush()
 
 
-def wait_for_daemons(work: object, seconds: float) -> str:
-    """Wait for the forks and daemon threads that run the user's code. Name one that goes on.
-
-    Libraries' threads do not count. Nor does one that waits for work, unless it runs code from the
-    file of the function `work`.
-    """
-    deadline = time.monotonic() + seconds
-    while threading.active_count() > 1 and (busy := _busy_threads(work)):
-        if time.monotonic() > deadline:
-            return f"the daemon thread {_NUMBER.sub('', busy[0].name)}"
-        time.sleep(0.002)
-    catcher = uncaught.current()
-    if catcher is None or catcher.forks.wait(0) or _only_idle_pools():
-        return ""
-    return "" if catcher.forks.wait(deadline - time.monotonic()) else "a process that it forked"
-
-
-def _only_idle_pools() -> bool:
-    """Whether the forks may be the workers of a pool that was left open, with no work left."""
-    catcher, pools = uncaught.current(), sys.modules.get("multiprocessing.pool")
-    if catcher is None or pools is None:
-        return False
+def _alive(results: Results) -> list[Any]:
     children = sys.modules["multiprocessing"].active_children()
-    workers = bool(children) and all("PoolWorker" in child.name for child in children)
-    return workers and all(result.ready() for result in catcher.unread.pool_results)
+    return [process for process in children if process in results.started]
 
 
-def _busy_threads(work: object) -> list[threading.Thread]:
+def _busy_daemon(work: object, results: Results) -> str:
+    if results.pool_results and not all(result.ready() for result in list(results.pool_results)):
+        return "a task that it gave to a pool"
+    if results.started and any(p.daemon and "PoolWorker" not in p.name for p in _alive(results)):
+        return "a daemon process"
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    if not frames:
+        return ""
+    threads = {thread.ident: thread for thread in threading.enumerate()}
     own_file = getattr(getattr(work, "__code__", None), "co_filename", None)
-    frames, busy = sys._current_frames(), []
-    for thread in threading.enumerate():
-        frame = frames.get(thread.ident or 0)
-        if not thread.daemon or frame is None or thread is threading.current_thread():
-            continue
-        files = {code.co_filename for code in _codes(thread, frame)}
-        waits = frame.f_globals.get("__name__") in _WAITING and frame.f_code.co_name != "run"
+    for ident, frame in frames.items():
+        # Libraries' threads do not count. Nor does one that waits for work, unless it is the
+        # function's own.
+        files = {code.co_filename for code in _codes(threads.get(ident), frame)}
+        waits = frame.f_code.co_name != "run" and frame.f_globals.get("__name__") in _WAITING
         if own_file in files or not (waits or all(map(is_library_file, files))):
-            busy.append(thread)
-    return busy
+            name = _NUMBER.sub("", threads[ident].name) if ident in threads else "with no name"
+            return f"the daemon thread {name}"
+    return ""
 
 
-def _codes(thread: threading.Thread, innermost: FrameType) -> Iterator[CodeType]:
+def _codes(thread: threading.Thread | None, innermost: FrameType) -> Iterator[CodeType]:
     """The code that a thread is in, and that it has yet to call."""
     frame: FrameType | None = innermost
     while frame is not None:

@@ -25,6 +25,8 @@ class Results:
         self.pool_results: set[Any] = set()
         self.processes: set[Any] = set()
         """Like `pool_results`, those that are unread."""
+        self.started: set[Any] = set()
+        """All the processes that were started."""
 
     def report(self) -> None:
         for task in list(self.tasks or ()):
@@ -141,12 +143,17 @@ def _wrap_processes(module: Any) -> None:
             _results.processes.discard(self)
         return code
 
+    def started(results: Results, self: Any) -> None:
+        results.processes.add(self)
+        results.started.add(self)
+
     def closed(results: Results, self: Any) -> None:
         if self in results.processes:
             results.note_process(self)
+        results.started.discard(self)
 
     process.exitcode = property(read)
-    _before(process, "start", lambda results, self: results.processes.add(self))
+    _before(process, "start", started)
     _before(process, "close", closed)
     for name in ("terminate", "kill"):
         _before(process, name, lambda results, self: results.processes.discard(self))

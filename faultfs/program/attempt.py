@@ -55,10 +55,9 @@ def attempt(
         answer = _explained(error) if explain else Answer("")
         answer = answer._replace(refused=isinstance(error, Refused))
     function.leave_if_fork(None)
-    if answer is None or answer.shown is not None:
-        unfinished.finalize()
-        if running := unfinished.wait_for_daemons(work, grace_seconds):
-            answer = (answer or Answer())._replace(running=running)
+    succeeded = answer is None or answer.shown is not None
+    if succeeded and (running := unfinished.finalize(work, grace_seconds)):
+        answer = (answer or Answer())._replace(running=running)
     return (answer or Answer())._replace(seen=observer.seen()) if observer else answer
 
 

@@ -241,6 +241,12 @@ def pool_that_is_left_open(verify):
 
 
 @handled
+def manager_and_executor_that_are_left_open(verify):
+    KEPT.extend([FORKING.Manager(), ProcessPoolExecutor(1, FORKING)])
+    KEPT[1].submit(int).result()
+
+
+@handled
 def process_whose_status_is_read(verify):
     process = FORKING.Process(target=verify)
     process.start()

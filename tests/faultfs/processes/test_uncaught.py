@@ -1,5 +1,6 @@
 """No failure is dropped, in a check or in any other call, and none that was handled counts."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -20,8 +21,8 @@ from tests.faultfs.processes.dropped import DROPPED, HANDLED, broken, sound
 LONG = 120
 
 
-def as_check(work, tmp_path, timeout_seconds=LONG):
-    with closing(checker.Checker(lambda root, acked: work(), tmp_path)) as running:
+def as_check(work, _, timeout_seconds=LONG):
+    with closing(checker.Checker(lambda root, acked: work(), None)) as running:
         checked = running.run(Tree(), [], timeout_seconds, explain=True)
     assert checked.failed == bool(checked.error)
     return "".join([checked.error, *checked.doubts])
@@ -69,8 +70,22 @@ def _daemon(target):
     return lambda: threading.Thread(target=target, daemon=True).start()
 
 
-def test_check_waits_for_its_daemon_thread(tmp_path):
-    assert "no good" in as_check(_daemon(lambda: (time.sleep(0.05), broken())), tmp_path)
+def _broken_soon():
+    time.sleep(0.05)
+    broken()
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        _daemon(_broken_soon),
+        lambda: dropped.FORKING.Process(target=_broken_soon, daemon=True).start(),
+        lambda: dropped.KEPT.append(dropped.FORKING.Pool(1).apply_async(_broken_soon)),
+        lambda: None if os.fork() else _broken_soon(),
+    ],
+)
+def test_check_waits_for_what_python_would_abandon(tmp_path, start):
+    assert "no good" in as_check(start, tmp_path)
 
 
 def test_check_whose_daemon_thread_goes_on_has_a_doubt(tmp_path, monkeypatch):
