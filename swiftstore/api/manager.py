@@ -167,9 +167,9 @@ class LogManager(SharedEngine):
             finally:
                 self._sleepers.wake(self.engine)
             self._current_engine(None)
-            if engine not in self._recovered_commits:
+            if engine.recovered_commit is None:
                 engine.require_running()  # The store was closed first, so nobody can tell.
-            if ticket.number > self._recovered_commits[engine]:
+            elif ticket.number > engine.recovered_commit:
                 raise undone("transaction")
 
     # Transactions that the program holds

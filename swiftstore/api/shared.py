@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Concatenate, ParamSpec, TypeVar
-from weakref import WeakKeyDictionary, ref
+from weakref import ref
 
 from swiftstore.api.forks import ProcessBound
 from swiftstore.api.runtime import Runtime
@@ -58,8 +58,6 @@ class SharedEngine(ProcessBound):
         self._thread = _PerThread()
         self._sleepers = Sleepers(runtime)
         self._open_transactions: dict[ref[object], EngineTransaction] = {}
-        self._recovered_commits: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
-        """For each engine that was replaced, the last commit that its successor found."""
         self._has_reopened = False
         self._is_closing = False
         self.engine = self._open(settings, store_id)
@@ -124,9 +122,10 @@ class SharedEngine(ProcessBound):
         self._sleepers.wake_all()
         old = self.engine
         old.abandon()
+        self._disk.unlock()  # A second interrupt may have struck an earlier try while it held this.
         self._has_reopened = True
         new = self._open(old.settings, None)
-        self.engine, self._recovered_commits[old] = new, new.last_commit
+        self.engine, old.recovered_commit = new, new.last_commit
 
     @contextmanager
     def one_engine(self) -> Iterator[Engine]:

@@ -28,6 +28,8 @@ class Pipeline:
         self.counters = counters
         self.failure: BaseException | None = None
         """What stopped the engine, if anything did."""
+        self.recovered_commit: int | None = None
+        """For whoever replaces this engine after an interrupt: the last commit that was found."""
         self.closed = False
         self.stopped = False
         """Closed or failed."""

@@ -38,7 +38,7 @@ class Dropped:
     @property
     def whereabouts(self) -> str:
         return (
-            f"Its bytes are in {self.name}" if self.kept else "The disk had no room for its bytes"
+            f"Its bytes are in {self.name}" if self.kept else "No file could be made for its bytes"
         )
 
 
@@ -109,9 +109,9 @@ def keep_aside(dropped: Dropped, log: File, disk: Disk) -> Dropped:
                 copy.write(offset - dropped.offset, data)
             copy.device.sync()
     except OSError as error:
-        if not is_disk_full(error):
+        if not (is_disk_full(error) or isinstance(error, PermissionError)):
             raise
-        # `opens`: a full disk must not keep the store shut.
+        # `opens`: a full disk, or a directory that takes no new file, must not keep the store shut.
         with suppress(FileNotFoundError):
             disk.remove(dropped.name)
         return dropped

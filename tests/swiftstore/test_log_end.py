@@ -129,7 +129,7 @@ def test_full_disk_opens_although_the_dropped_bytes_cannot_be_kept(torn, caplog)
     torn.inject(DiskFault("capacity"))
     with Store(torn, SETTINGS) as store:
         assert len(store.queue("q")) == 1
-    assert "no room for its bytes" in caplog.text
+    assert "No file could be made" in caplog.text
     assert torn.names() == ["page.db", LOG_FILE]
 
 
