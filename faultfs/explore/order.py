@@ -104,8 +104,8 @@ def _widest_first(places: Sequence[Place], random: Random) -> list[int]:
 class Order(Generic[S]):
     """One pass over the states of one space.
 
-    Each `lane` begins with another strategy and meets the places in another order, so that searches
-    that run side by side do not begin alike.
+    Each `lane` takes the strategies and their places in another order, so that searches that run
+    side by side do not begin alike. The first strategy comes first or second in all of them.
     """
 
     def __init__(
@@ -124,7 +124,10 @@ class Order(Generic[S]):
             source = _Source(strategy, scope, self.kind_count, abs(seed) * 64 + number, lane)
             self._sources.append(source)
             self.kind_count += source.kind_count
-        self._sources = [*self._sources[lane:], *self._sources[:lane]]
+        first, *rest = self._sources
+        if lane:
+            own = rest.pop(lane - 1)
+            self._sources = [own, first, *rest[2 * lane - 1 :], *rest[: 2 * lane - 1]]
         self._listing = [source for source in self._sources if source.strategy.lists_all]
         self._affordable = scope.affordable(budget.states)
         self._random_tries = min(

@@ -1,6 +1,6 @@
 """The ways of choosing states. To add one, write its file and list it here.
 
-They take turns in this order, and each model begins one further down the list.
+They take turns in this order. Each model begins with another of the first five.
 """
 
 from faultfs.explore.exposure import Exposure

@@ -20,14 +20,14 @@ from faultfs.explore.state import LOST, Crash
 _MOST_WAYS = 1e100
 
 
-def uniform(scope: Exposure, random: Random) -> Iterator[Crash]:
+def _crashes(scope: Exposure, random: Random) -> Iterator[Crash]:
     """Endless. Each end is drawn as often as it has states, by an estimate that ignores needs."""
     bits = _bits_at_ends(scope)
     most = max(bits)
     weights = list(accumulate(2 ** (count - most) for count in bits))
     while True:
         (cut,) = random.choices(scope.ends, cum_weights=weights)
-        yield _draw(scope.at(cut), random)
+        yield draw(scope.at(cut), random)
 
 
 def _bits_at_ends(scope: Exposure) -> list[float]:
@@ -49,7 +49,7 @@ def _ways(rules: Rules, effect: Effect) -> int:
     return int((2 + bool(rules.garbles(effect)) + rules.destroys) ** units)
 
 
-def _draw(at: Deviations, random: Random) -> Crash:
+def draw(at: Deviations, random: Random) -> Crash:
     """A fair coin for each effect would nearly always break a long chain of needs at its start.
 
     So an effect is kept as often as there are states that keep it. The count follows only the
@@ -76,6 +76,6 @@ def _draw(at: Deviations, random: Random) -> Crash:
 
 STRATEGY: Strategy[Exposure] = Strategy(
     lambda scope: [Place([[0]])] if scope.cuts(ANYTHING) else [],
-    lambda scope, _, random: uniform(scope, random),
+    lambda scope, _, random: _crashes(scope, random),
     "random",
 )

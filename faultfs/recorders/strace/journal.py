@@ -10,6 +10,8 @@ from faultfs.trace.tree import Tree
 MAX_OPERATIONS = 1_000_000
 MAX_WRITTEN_BYTES = 1 << 30
 MAX_WRITE_BYTES = 256 << 20
+_OPERATIONS_WITH_WHOLE_CALLS = 1000
+"""By then the native stack has arrived. The arguments of older calls would fill the memory."""
 
 
 class Unfollowable(Exception):
@@ -72,6 +74,9 @@ class Journal:
         if len(ops) > MAX_OPERATIONS:
             raise too_large(f"makes over {MAX_OPERATIONS:,} changes and syncs")
         self.origins[len(ops) - 1] = self.origin
+        old = self.origins.get(len(ops) - _OPERATIONS_WITH_WHOLE_CALLS)
+        if old is not None and old is not self.origin:
+            self.origins[len(ops) - _OPERATIONS_WITH_WHOLE_CALLS] = old[0].bare(), old[1]
         if self.began < len(ops) - 1 and any(_clash(ops[-1], op) for op in self.meanwhile()):
             self.raced = True
 

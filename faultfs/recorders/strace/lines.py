@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from bisect import bisect_right
 from collections import defaultdict
 
@@ -49,7 +50,7 @@ class Lines:
             end = os.lseek(self._file, start, os.SEEK_HOLE)
             for note in filter(None, os.pread(self._file, end - start, start).split(b"\0")):
                 tid, since_ns, site = os.fsdecode(note).split(" ", 2)
-                by_task[int(tid)].append((int(since_ns) // 1000, site))
+                by_task[int(tid)].append((int(since_ns) // 1000, sys.intern(site)))
 
 
 class Sites:

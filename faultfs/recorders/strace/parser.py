@@ -30,6 +30,10 @@ class Stage(Enum):
     UNREADABLE = "the line makes no sense, and is the call's name"
 
 
+_NO_ARGS: list[str] = []
+_NO_STRINGS: list[bytes] = []
+
+
 @dataclass(slots=True, eq=False)
 class Call:
     """One system call. In `args`, each string is replaced by its quoted index in `strings`."""
@@ -43,6 +47,10 @@ class Call:
     error: str = ""
     frames: tuple[str, ...] = ()
     """The native stack, innermost first. It arrives after the result."""
+
+    def bare(self) -> "Call":
+        """Only what it takes to find the call's site."""
+        return Call(self.tid, self.time_us, "", _NO_ARGS, _NO_STRINGS, frames=self.frames)
 
     def number(self, index: int) -> int:
         return number(self.args[index])
