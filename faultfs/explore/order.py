@@ -125,7 +125,7 @@ class Order(Generic[S]):
             self._sources.append(source)
             self.kind_count += source.kind_count
         first, *rest = self._sources
-        if lane:
+        if 0 < lane <= len(rest):
             own = rest.pop(lane - 1)
             self._sources = [own, first, *rest[2 * lane - 1 :], *rest[: 2 * lane - 1]]
         self._listing = [source for source in self._sources if source.strategy.lists_all]
