@@ -8,6 +8,7 @@ verify: .venv/.base
 	$(BIN)/faultfs verify
 
 test: .venv/.dev
+	$(BIN)/python -m compileall -q swiftstore faultfs stateful  # for the tests that start a command
 	$(BIN)/pytest -n auto
 
 lint: .venv/.bench

@@ -27,6 +27,7 @@ MAX_HANGS = 20
 _MAX_CHECKS = 3000
 _MAX_SECOND_LOOKS = 100
 _CRASHES_PER_GROUP = 4
+_REPEATS = 5
 
 UNORDERED = (
     "The check fails on a mix of stores through a shared map, whose order cannot be seen. "
@@ -54,7 +55,6 @@ class Cause:
     loses: bool
     """Whether the change must be lost, or only be the last to happen."""
     is_shrunk: bool
-    unshrunk: Crash
     states: Counter[Lane] = field(default_factory=Counter)
     crashes: list[tuple[Lane, Crash]] = field(default_factory=list)
     """Every shrunk crash that has this cause."""
@@ -76,6 +76,7 @@ class Causes:
         self._counts: Counter[Suspect] = Counter()
         self._simplest: dict[Suspect, list[Crash]] = {}
         self._found: dict[tuple[Kind, Change], Cause] = {}
+        self._repeated: set[Hashable] = set()
         self._last_check = 0
 
     @cached_property
@@ -113,10 +114,13 @@ class Causes:
     def find(self) -> list[Cause]:
         """The states that it has no time or room for stay unexplained in the tally."""
         self._last_check = self.judge.checks + _MAX_CHECKS
+        self._found = {}
         self._settle_hangs()
         likely: list[tuple[Suspect, Cause]] = []
         for suspect in sorted(self._counts, key=self._urgency):
-            kind, crash = self._worst(suspect)
+            if not (worst := self._worst(suspect)):
+                continue
+            kind, crash = worst
             cause = self._known(suspect, kind)
             if cause and len(suspect.changes) > 1:
                 likely.append((suspect, cause))
@@ -127,8 +131,8 @@ class Causes:
 
     def _settle_hangs(self) -> None:
         """Load may have slowed these checks, so each gets the whole limit until one truly hangs."""
-        judge, truly = self.judge, None
-        for number, (lane, crash) in enumerate(sorted(self.hung, key=lambda each: _size(each[1]))):
+        judge, truly, hung, self.hung = self.judge, None, self.hung, []
+        for number, (lane, crash) in enumerate(sorted(hung, key=lambda each: _size(each[1]))):
             state, promise = judge.at_cut(lane.space, crash)
             question = judge.question(state.digest, promise)
             if truly is None:
@@ -150,9 +154,11 @@ class Causes:
         fault = faults.rank(suspect.lane.place.fault), faults.rank(simplest.fault)
         return *fault, len(suspect.changes), suspect.kind, _size(simplest)
 
-    def _worst(self, suspect: Suspect) -> tuple[Kind, Crash]:
+    def _worst(self, suspect: Suspect) -> tuple[Kind, Crash] | None:
         """The search tries few earlier promises, so what it calls `corrupt` may be `lost`."""
-        crashes = self._simplest[suspect]
+        crashes = [c for c in self._simplest[suspect] if self._is_steady(suspect.lane.space, c)]
+        if not crashes:
+            return None
         if suspect.kind == "corrupt" and not self._is_spent():
             for crash in crashes:
                 with suppress(OutOfTime):
@@ -162,6 +168,18 @@ class Causes:
                 return "corrupt", crash
             return "lost", crashes[0]
         return suspect.kind, crashes[0]
+
+    def _is_steady(self, space: Space, crash: Crash) -> bool:
+        """Once a check has flipped, a failure counts only if it comes again a few times."""
+        if not self.tally.flips:
+            return True
+        state, promise = self.judge.at_cut(space, crash)
+        question = self.judge.question(state.digest, promise)
+        if question not in self._repeated and time.time() < self.judge.deadline:
+            self._repeated.add(question)
+            if not all(self.judge.check(state.image, promise, False) for _ in range(_REPEATS)):
+                self.judge.answers[question] = None
+        return self.judge.answers.get(question, True) is not None
 
     def _is_spent(self) -> bool:
         return self.judge.checks >= self._last_check or time.time() > self.judge.deadline
@@ -184,7 +202,7 @@ class Causes:
             change, culprit = Change("unknown"), None
         loses = bool(harmed) and shrunk.fault == "power"
         # An update that a kill can break, a lost write can break too. That is still one cause.
-        new = Cause(kind, change, lane, shrunk, culprit, loses, is_shrunk, crash)
+        new = Cause(kind, change, lane, shrunk, culprit, loses, is_shrunk)
         cause = self._found.setdefault((kind, change), new)
         cause.crashes.append((lane, shrunk))
         return cause
@@ -236,6 +254,8 @@ class Causes:
             if failure and failure.kind != kind == "lost":
                 failure = judge.result(within, candidate, thorough=True)
             if failure is None or (failure.kind, failure.hung) != (kind, hung):
+                return False
+            if not self._is_steady(within, candidate):
                 return False
             best = candidate
             if within is not space:

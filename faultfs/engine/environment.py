@@ -20,6 +20,7 @@ _AMBIENT = re.compile(
     r"|LINES|CI|VIRTUAL_ENV|PYTHONPATH|(LC|XDG|SSH|FAULTFS|PYTEST|GITHUB|RUNNER)_.*"
 )
 """These differ between any two shells or CI jobs, and say where code runs, not what it does."""
+_IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|.*)", re.MULTILINE)
 _DIGEST_BYTES = 2
 """Enough to notice a change, and too few to tell a guessed secret from other guesses."""
 
@@ -55,14 +56,33 @@ def _mentioned(path: Path, names: list[str]) -> list[str]:
     return []
 
 
-def own_modules() -> Iterator[Path]:
-    """The files of the loaded modules that are neither installed libraries nor the harness."""
-    installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+def with_imports(files: Iterable[Path]) -> list[Path]:
+    """These Python files, and those of the user's own that they import, however indirectly."""
+    found = list(dict.fromkeys(files))
+    for path in found:
+        with suppress(OSError):
+            for module, names in _IMPORT.findall(path.read_text(errors="replace")):
+                words = re.findall(r"[\w.]+", names)
+                stem = module if module.endswith(".") else f"{module}." * bool(module)
+                for name in (module, *(stem + word for word in words)):
+                    found += (file for file in _own_files(name, path) if file not in found)
+    return found
+
+
+def _own_files(name: str, importer: Path) -> Iterator[Path]:
+    """Where a module lies, unless it is an installed library or the harness."""
+    installed = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
     theirs = tuple(f"{folder}{os.sep}" for folder in (*installed, Path(__file__).parents[1]))
-    for module in list(sys.modules.values()):
-        path = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-        if isinstance(path, str) and not path.startswith(theirs) and "-packages/" not in path:
-            yield Path(path)
+    dots = len(name) - len(name.lstrip("."))
+    folders = importer.absolute().parents[dots - 1 : dots] if dots else map(Path, sys.path)
+    for base in (folder.absolute().joinpath(*name[dots:].split(".")) for folder in folders):
+        for path in (Path(f"{base}.py"), base / "__init__.py") if name else ():
+            if (
+                not str(path).startswith(theirs)
+                and "-packages/" not in str(path)
+                and path.is_file()
+            ):
+                yield path
 
 
 def files_named(command: str) -> Iterator[Path]:

@@ -23,6 +23,7 @@ from faultfs.report.verdict import STEADY_REPEATS, identity
 from faultfs.text import counted
 from faultfs.trace.tree import Tree
 
+_MAX_PASSES = 2
 _FEWEST_REPEATS = 3
 _REPEAT_SECONDS = 0.5
 
@@ -105,16 +106,15 @@ class Explainer:
         advise_by: float | None = None,
     ) -> None:
         """The shrinks end by the judge's deadline, and so does the advice unless `advise_by`."""
-        tally, new, found = causes.tally, [], causes.find()
-        while True:
-            was_steady = not tally.flips
+        tally, new = causes.tally, []
+        for _ in range(_MAX_PASSES):
+            flips, found = tally.flips, causes.find()
             cases = [
                 self._made.get(_key(c, origin)) or self._case(causes, c, origin) for c in found
             ]
-            if not (was_steady and tally.flips):
+            if tally.flips == flips:
                 break
-            self._made.clear()  # those that were confirmed before the flip need more repeats
-            found = [cause for cause, case in zip(found, cases, strict=True) if case]
+            self._made.clear()  # a failure by chance may have led any of the shrinks astray
         for cause, case in zip(found, cases, strict=True):
             if case is None:
                 continue
@@ -147,12 +147,8 @@ class Explainer:
 
         if confirmed := confirm(attempt, causes.tally):
             return self._case_of(_finding(cause, *confirmed, origin), cause, origin, state.image)
-        if cause.crash == cause.unshrunk:
-            return None
-        # A failure by chance may have led the shrink astray.
-        cause.crash, cause.crashes = cause.unshrunk, [(cause.lane, cause.unshrunk)]
-        cause.change, cause.culprit, cause.is_shrunk = Change("unknown"), None, False
-        return self._case(causes, cause, origin)
+        judge.answers[judge.question(state.digest, promise)] = None
+        return None
 
 
 def _key(cause: Cause, origin: Origin) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from faultfs.engine import environment
@@ -64,9 +64,14 @@ class Program:
     def code(self) -> tuple[list[str], list[Path]]:
         """The commands, and the files of all code that is the user's or that they name."""
         files = [path for text in self._commands() for path in environment.files_named(text)]
-        if callable(self.workload) or callable(self.check):
-            files += environment.own_modules()
-        return self._commands(), files
+        parts = self.setup, self.workload, self.check, self.resume
+        files += (
+            Path(part.__code__.co_filename) for part in parts if isinstance(part, FunctionType)
+        )
+        files += self.own_files()
+        return self._commands(), files + environment.with_imports(
+            f for f in files if f.suffix == ".py"
+        )
 
     def own_files(self) -> list[Path]:
         """The scenario, or the project's scripts that the commands name."""
