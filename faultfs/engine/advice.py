@@ -34,9 +34,10 @@ from faultfs.trace.paths import Paths
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import BLOCK, OUTSIDE, Directory, Node
 
-_MAX_CHECKS = 600
+_MAX_CHECKS = 2000
 """For each piece of advice, besides one for each operation. What needs more is not given."""
-_PROOF_STATES = 1000
+_PROOF_STATES = 100
+"""Or as many more as it takes to try each kind."""
 _MAX_SITES = 3
 _MAX_ACK_CHARACTERS = 40
 

@@ -55,6 +55,7 @@ class Cause:
     loses: bool
     """Whether the change must be lost, or only be the last to happen."""
     is_shrunk: bool
+    unshrunk: Crash
     states: Counter[Lane] = field(default_factory=Counter)
     crashes: list[tuple[Lane, Crash]] = field(default_factory=list)
     """Every shrunk crash that has this cause."""
@@ -202,7 +203,7 @@ class Causes:
             change, culprit = Change("unknown"), None
         loses = bool(harmed) and shrunk.fault == "power"
         # An update that a kill can break, a lost write can break too. That is still one cause.
-        new = Cause(kind, change, lane, shrunk, culprit, loses, is_shrunk)
+        new = Cause(kind, change, lane, shrunk, culprit, loses, is_shrunk, crash)
         cause = self._found.setdefault((kind, change), new)
         cause.crashes.append((lane, shrunk))
         return cause

@@ -18,6 +18,5 @@ def workload(root, ack):
     ack("saved")
 
 
-def check(root, acked):
-    settings = json.loads((root / "settings.json").read_text())
-    assert settings in ([NEW] if acked else [OLD, NEW])
+def read(root):
+    return json.loads((root / "settings.json").read_text())
