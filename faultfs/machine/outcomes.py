@@ -7,10 +7,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from faultfs.checks import Mismatch
 from faultfs.machine.steps import OPEN, Steps
 from faultfs.machine.terms import Loss, Violation
 from faultfs.processes.pool import Died
+from faultfs.protocol import Mismatch
 from faultfs.text import counted, shortened
 
 WORKS = "works"

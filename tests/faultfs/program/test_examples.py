@@ -44,18 +44,20 @@ def test_sqlite(monkeypatch, synchronous, outcome):
     assert grid(report) == {"kill": "pass", "power:posix": outcome}
 
 
-def script(name, out, *options):
-    """The report of a script that has a finding."""
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        pytest.param("git", ".git/index", marks=pytest.mark.needs("git")),
+        pytest.param("node", "todo.json", marks=pytest.mark.needs("node")),
+    ],
+)
+def test_command_line_examples_find_the_unsynced_rename(name, file, tmp_path):
+    script = (EXAMPLES / f"{name}.sh").read_text()
+    assert script in (DOCS / "programs.md").read_text()
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    command = ["sh", EXAMPLES / name, "--out", out, *options]
-    assert subprocess.run(command, env={**os.environ, "PATH": path}, check=False).returncode == 1
-    return load_report(out)
-
-
-def test_shell(tmp_path):
-    corrupt, lost = script("shell.sh", tmp_path).findings
-    assert corrupt.advice[0].startswith("Sync `config.tmp` before the rename at `mv")
-    assert (lost.kind, lost.fault) == ("lost", "power")
+    command = ["sh", "-c", f"{script.strip()} --states 100"]
+    subprocess.run(command, env={**os.environ, "PATH": path}, cwd=tmp_path, check=False)
+    assert file in [finding.file for finding in load_report(tmp_path / "faultfs-report").findings]
 
 
 @pytest.mark.needs("redis-server")
