@@ -3,6 +3,7 @@
 import argparse
 from dataclasses import replace
 from functools import partial
+from math import prod
 from pathlib import Path
 
 from faultfs.cli import options as shared_options
@@ -56,20 +57,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     shared = shared_options.read_shared(args, FAULTS, [f for f in FAULTS if FAULTS[f].in_all])
+    params = modes.parse(args.param)
     options = Options(
         faults=shared.faults or (("power",) if args.kernel else CRASH_FAULTS),
         models=shared.models or tuple(MODELS),
         device=Device(args.sector, powersafe=not args.no_powersafe),
         recorder=args.recorder,
         depth=args.depth,
-        states=args.states,
+        states=args.states and max(1, args.states // prod(map(len, params.values()))),
         focus=tuple(glob.strip().removeprefix("./") for glob in args.focus),
         ack_pattern=args.ack,
         seed=shared.seed,
         timeout_seconds=args.timeout,
         unneeded_syncs=args.unneeded_syncs,
     )
-    params = modes.parse(args.param)
     with progress("run") as advance:
 
         def examine_one(program: Program, where: RunOptions) -> modes.Examined:

@@ -48,7 +48,7 @@ def replay(
             return _failing("The same cause fails.", same[0], cases)
     # A change can turn a fault into a new one. Only those that had cases of their own are excused.
     for finding in report.findings:
-        if finding.fault == case.finding.fault and not is_among(finding, others):
+        if not is_among(finding, others):
             return _failing("Another cause fails in its place.", finding, cases)
     if reasons := doubts(report, as_if_passed=True) + _other_environment(case, variables, where):
         return Replayed("inconclusive", "\n".join(reasons))

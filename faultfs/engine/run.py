@@ -14,8 +14,9 @@ from msgspec.structs import replace
 
 from faultfs.engine.case import Case
 from faultfs.engine.judge import OutOfTime
-from faultfs.engine.tally import Tally
+from faultfs.engine.tally import Place, Tally
 from faultfs.errors import InconclusiveError, UsageError
+from faultfs.faults import FAULTS, NO_FAULT
 from faultfs.processes.pool import Died, Executor, open_executor
 from faultfs.report.progress import Advance, silent
 from faultfs.report.schema import Report, Shard
@@ -27,6 +28,7 @@ R = TypeVar("R")
 
 _SEARCH_SHARE = 0.5
 """Once a state has failed, the search gets no more than this part of the time."""
+_FIRST_ESTIMATE_SECONDS = 25
 _GRACE_SECONDS = 10.0
 """The least time for the explanation, even if the failure came at the very end."""
 
@@ -105,6 +107,7 @@ class Run:
         self._subject = subject
         self._executor: Executor | None = None
         self._interrupted = False
+        self._estimate_due_seconds = _FIRST_ESTIMATE_SECONDS
 
     @property
     def elapsed_seconds(self) -> float:
@@ -177,7 +180,7 @@ class Run:
         if self.first_failure or checks is None:
             return
         self.first_failure = round(self.elapsed_seconds, 3), checks
-        self.advance(None, "", announce=f"A state has failed, after {counted(checks, 'check')}.")
+        self.advance(None, "", announce=_first_failure_text(checks, self.tally))
         if self.options.fail_fast:
             self.search_by = -math.inf
         if seconds := self.options.seconds:
@@ -197,16 +200,20 @@ class Run:
             left = duration(elapsed * (kinds - tried) / tried)
             text += f", {tried:,} of {kinds:,} kinds, about {left} to try the rest"
             fraction = tried / kinds if fraction is None else fraction
+            if not self.options.seconds and elapsed > self._estimate_due_seconds:
+                self._estimate_due_seconds *= 2  # a log has no progress bar, and must not fill up
+                self.advance(fraction, text, announce=f"{text}.")
         self.advance(fraction, text)
 
     def _report(self) -> Report:
+        has_failed = self.tally.findings or +self.tally.unexplained  # and was not merely slow
         heading = replace(
             self._subject.heading(),
             date=datetime.fromtimestamp(self.started).astimezone().isoformat(timespec="seconds"),
             shard=self.options.shard,
             workers=self._executor.workers if self._executor else 1,
             seconds=round(self.elapsed_seconds, 3),
-            first_failure=self.first_failure,
+            first_failure=self.first_failure if has_failed else None,
             interrupted=self._interrupted,
         )
         self.tally.exhaustive &= not (self.cut_short or self._interrupted)
@@ -215,6 +222,13 @@ class Run:
             case.settings["others"] = sorted(self.tally.findings.keys() - {name})
         settle(report, self.options.baseline)
         return report
+
+
+def _first_failure_text(checks: int, tally: Tally) -> str:
+    place = next(iter(tally.unexplained), Place("", NO_FAULT))
+    fault = FAULTS[place.fault].title if place.fault in FAULTS else "no fault"
+    where = ", ".join(filter(None, (place.mode, fault, place.model)))
+    return f"Check {checks:,} has failed ({where}). It will be confirmed and shrunk."
 
 
 def _perform(work: Callable[[T, float], R], task_and_deadline: tuple[T, float]) -> R:

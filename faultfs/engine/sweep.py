@@ -131,6 +131,7 @@ class Sweep:
         self._dealt = dict.fromkeys(lanes, 0)
         self._ours: dict[int, bool] = {}
         self._asked: set[Hashable] = set()
+        self._counted: dict[Lane, set[Hashable]] = {lane: set() for lane in lanes}
         self._results: dict[Hashable, Failure | None] = {}
         self._waiting: dict[Hashable, list[Trial]] = {}
         self._put_off: deque[Iterator[Trial]] = deque()
@@ -248,13 +249,16 @@ class Sweep:
         covered = self.coverage[place]
         covered.cut_mask = (covered.cut_mask or 0) | mask_of(trial.cuts)
         progress.ends_left -= trial.is_end
-        is_tried = trial.is_end and not progress.ends_left
-        self._tally.count(place, states=is_tried)
-        if is_tried:
+        if trial.is_end and not progress.ends_left:
             covered.kind_mask |= mask_of(progress.kinds)
-        if failure is not None:
-            progress.failed = True
-            self._failed(trial, failure)
+        progress.failed |= failure is not None
+        # One state may come again, to stand for other kinds. It counts once in its cell.
+        key = self._key(trial), trial.lane.space.is_certain(trial.question.crash)
+        if key not in self._counted[trial.lane]:
+            self._counted[trial.lane].add(key)
+            self._tally.count(place, states=1)
+            if failure is not None:
+                self._failed(trial, failure)
 
 
 def _states(lane: Lane) -> Iterator[tuple[Lane, State]]:

@@ -74,7 +74,11 @@ class ReadJudge(CheckJudge):
             if checked.failed:
                 refused = not checked.hung
                 return Failure(
-                    kind="corrupt", error=checked.error, hung=checked.hung, refused=refused
+                    kind="corrupt",
+                    summary="`read` fails",
+                    error=checked.error,
+                    hung=checked.hung,
+                    refused=refused,
                 )
             seen[digest] = _hash(checked.shown)
         if self.results.get(seen[digest], -1) >= promise:
@@ -85,11 +89,13 @@ class ReadJudge(CheckJudge):
         if self._shown_at(promise) != expected or _hash(expected) not in self.results:
             raise InconclusiveError(_UNSTEADY_READ.strip())
         is_older = seen[digest] in self.results
+        texts = expected.strip() or "(nothing)", checked.shown.strip() or "(nothing)"
+        is_short = all(len(text) <= _SHOWN_CHARACTERS and "\n" not in text for text in texts)
         return Failure(
             kind="lost" if is_older else "corrupt",
             summary="" if is_older else "`read` shows what it never did with no crash",
-            expected=shortened(expected.strip(), _SHOWN_CHARACTERS) or "(nothing)",
-            recovered=shortened(checked.shown.strip(), _SHOWN_CHARACTERS) or "(nothing)",
+            expected=texts[0] * is_short,
+            recovered=texts[1] * is_short,
             error=_diff(expected, checked.shown),
         )
 

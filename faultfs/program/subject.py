@@ -133,7 +133,10 @@ class ProgramSubject(Subject):
             tally.coverage[each.place] = replace(each.first[0].covers, kind_mask=0, cut_mask=0)
         for place in self._sweep.coverage:
             tally.count(place, "unchecked")
-        return useful_workers(probed.checked.seconds, probed.cpu_seconds, probed.peak_bytes)
+        # Each worker has a state directory, which may well lie in memory.
+        files = (node for _, _, node in trace.base.walk() if isinstance(node, File))
+        worker_bytes = probed.peak_bytes + sum(file.size for file in files)
+        return useful_workers(probed.checked.seconds, probed.cpu_seconds, worker_bytes)
 
     def _describe(self, tally: Tally) -> None:
         options, program = self.options, self.program
@@ -201,6 +204,7 @@ class ProgramSubject(Subject):
         if recorded.gaps:
             raise InconclusiveError("\n".join(recorded.gaps))
         require_success("resume", recorded.failure, recorded.timed_out)
+        self.workspace.watch_outside(recorded.changed_outside)
         if not recorded.trace.ops:
             raise InconclusiveError("The resume neither changes nor acknowledges anything.")
 
@@ -254,6 +258,9 @@ class ProgramSubject(Subject):
     def _has_done_enough(self, run: Run) -> bool:
         if run.options.seconds or self.options.states or run.elapsed_seconds < PATIENCE_SECONDS:
             return False
+        return self._dealt_every_kind()
+
+    def _dealt_every_kind(self) -> bool:
         return self._sweep.dealt_every_kind and all(r.dealt >= r.kind_count for r in self._reruns)
 
     def _batched(
@@ -291,6 +298,12 @@ class ProgramSubject(Subject):
 
     def explain(self, run: Run) -> None:
         tally, judge = run.tally, self.judge
+        if (
+            run.options.shard
+            and run.cut_short
+            and not (self._dealt_every_kind() or tally.unexplained)
+        ):
+            tally.doubts.append("A shard ended before it had tried its share. Raise --time.")
         for each in self._reruns:
             if all(place.fault != each.place.fault for place in tally.outcomes):
                 tally.count(each.place, "unchecked")

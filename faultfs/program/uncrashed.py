@@ -35,7 +35,7 @@ def record(workspace: Workspace) -> Recorded:
 def accept(workspace: Workspace, recorded: Recorded) -> None:
     """Raise unless the workload has succeeded, and note what it changed outside the root."""
     require_success("workload", recorded.failure, recorded.timed_out)
-    workspace.outside = tuple(recorded.changed_outside)
+    workspace.watch_outside(recorded.changed_outside)
     if workspace.options.ack_pattern and not recorded.trace.acked(len(recorded.trace.ops)):
         raise InconclusiveError(
             "No line of the workload's standard output matches --ack. Add 2>&1 if they go to "

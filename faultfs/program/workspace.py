@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -112,6 +112,12 @@ class Workspace:
         checker, self._checker = self._checker, None
         if checker is not None:
             checker.close()
+
+    def watch_outside(self, paths: Iterable[str]) -> None:
+        """From now on, a check that relies on one of these gives no pass."""
+        if new := sorted(set(paths).difference(self.outside)):
+            self.outside += tuple(new)
+            self.close()
 
     def is_in_focus(self, path: str) -> bool:
         return in_focus(path, self.options.focus)
