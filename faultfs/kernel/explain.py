@@ -16,7 +16,6 @@ from faultfs.explore import Crash, PowerLoss
 from faultfs.explore.effects import MASK_BIT_BYTES, Data, Effect, Entry, Name, Resize, unit_masks
 from faultfs.explore.moment import Fates
 from faultfs.explore.state import LOST, Fate, Reuse
-from faultfs.trace.operations import Map
 from faultfs.trace.tree import BLOCK, ROOT, ZEROS, Directory, File, Symlink, Tree, blocks_in
 
 Goal = Callable[["_Choice"], Iterator["_Choice"]]
@@ -36,7 +35,7 @@ class _Choice:
 
 
 def explain(space: PowerLoss, cut: int, real: Tree, deadline: float = math.inf) -> Crash | None:
-    """A crash at `cut` that leaves `real`, where garbage and mapped files may hold any bytes.
+    """A crash at `cut` that leaves `real`, where garbage may hold any bytes.
 
     None if there is no such crash, or if `time.time` passes `deadline` first.
     """
@@ -67,7 +66,6 @@ class _Search:
             for effect in space.effects
             if isinstance(effect, Data) and effect.before is None and effect.op < cut
         ]
-        self._mapped = {op.inode for op in space.trace.ops[:cut] if isinstance(op, Map)}
         self._changes: dict[Entry, list[Name]] = {}
         for effect in self.moment.names:
             for entry in effect.entries:
@@ -134,7 +132,7 @@ class _Search:
                 if floor.size == real.size:
                     goals = tuple(
                         partial(self._block, inode, tail, index, floor, real)
-                        for index in ([] if inode in self._mapped else floor.blocks_unlike(real))
+                        for index in floor.blocks_unlike(real)
                     )
                     yield replace(sized, goals=goals + sized.goals)
 

@@ -24,6 +24,8 @@ from faultfs.trace.operations import Trace
 from faultfs.trace.tree import Tree
 
 _EXPLAIN_SECONDS = 5.0
+_MAX_BEGUN = 32
+"""Operations that one call can have under way: a sync, and the stores through maps around it."""
 
 
 class RealSpace(PowerLoss):
@@ -74,11 +76,10 @@ class RealSpace(PowerLoss):
         """A failing trial, with the model's crash if one leaves the same files and fails too."""
         tree, held = self.image(trial.question.crash), judge.cuts(trial.question.promise)
         deadline = time.time() + _EXPLAIN_SECONDS
-        # A call that had only begun has forced nothing, so the cuts beside the state's count too.
-        first, last = trial.cuts[0], trial.cuts[-1]
-        for cut in (
-            cut for cut in dict.fromkeys((last, last - 1, first, first - 1)) if cut in held
-        ):
+        # A state's cuts count the calls that had only begun, but those have forced nothing yet.
+        ends = trial.cuts[-1], trial.cuts[0]
+        cuts = dict.fromkeys(end - back for back in range(_MAX_BEGUN) for end in ends)
+        for cut in (cut for cut in cuts if cut in held):
             if not (crash := explain(self, cut, tree, deadline)):
                 continue
             if (found := judge.result(self, crash)) is not None:

@@ -129,12 +129,24 @@ def test_stores_through_a_map_get_a_verdict_and_a_case_that_replays(tmp_path):
     assert run(tmp_path / "model", scenario, fs="")[0] == cli.FINDING
     status, report = run(tmp_path / "real", scenario)
     assert (status, [found.kind for found in report.findings]) == (cli.FINDING, ["corrupt"])
+    assert report.findings[0].file == "pages"
     case = tmp_path / "real" / report.findings[0].case
     assert set(unpack(Case.load(case).files).files()["pages"]) == {1, 2}
     assert cli.main(["replay", str(case)]) == cli.FINDING
     # One sector is never torn.
     scenario.write_text(MAPPED.read_text().replace("4096", "512").replace("= 2\n", "= 1\n"))
     assert cli.main(["replay", str(case)]) == cli.PASS
+
+
+def test_a_state_that_no_model_explains_is_a_finding_that_no_baseline_hides(tmp_path, monkeypatch):
+    monkeypatch.setattr("faultfs.kernel.source.explain", lambda *_: None)
+    scenario = tmp_path / "save.py"
+    scenario.write_text((LITMUS / "replace_no_dir_sync.py").read_text())
+    (found,) = run(tmp_path / "old", scenario, states=8)[1].findings
+    assert (found.file, found.advice, found.kind) == ("", [], "lost")
+    assert run(tmp_path / "new", scenario, "--baseline", tmp_path / "old", states=8)[0] == 1
+    scenario.write_text((LITMUS / "replace_full_sync.py").read_text())
+    assert cli.main(["replay", str(tmp_path / "old" / found.case)]) == cli.PASS
 
 
 MSYNC = """
