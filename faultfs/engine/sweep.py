@@ -70,6 +70,8 @@ class _Progress:
     kinds: tuple[int, ...]
     ends_left: int
     """The state's kinds count as tried once it has been judged at both ends of its cuts."""
+    implied_cuts: range
+    """Those before its first promise, which a judge leaves out if that one is stricter."""
     failed: bool = False
 
 
@@ -215,7 +217,8 @@ class Sweep:
         if not promises:
             return
         ends = promises if self.judge.recovers_once else dict.fromkeys((promises[-1], promises[0]))
-        progress = _Progress(self._is_ours(state), state.kinds, len(ends))
+        implied = range(cuts.start, self.judge.cuts(promises[0]).start)
+        progress = _Progress(self._is_ours(state), state.kinds, len(ends), implied)
 
         def trial(promise: int, image: Tree | None = None) -> Trial:
             held = self.judge.cuts(promise)
@@ -247,7 +250,8 @@ class Sweep:
     def _count(self, trial: Trial, failure: Failure | None) -> None:
         place, progress = trial.lane.place, trial.progress
         covered = self.coverage[place]
-        covered.cut_mask = (covered.cut_mask or 0) | mask_of(trial.cuts)
+        cuts = mask_of(trial.cuts) | mask_of(progress.implied_cuts)
+        covered.cut_mask = (covered.cut_mask or 0) | cuts
         progress.ends_left -= trial.is_end
         if trial.is_end and not progress.ends_left:
             covered.kind_mask |= mask_of(progress.kinds)
