@@ -10,7 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from faultfs.report import scope, words
@@ -22,12 +22,12 @@ from faultfs.report.grid import grid
 from faultfs.report.schema import Report
 
 
-def page(report: Report) -> str:
-    template, style, *scripts = (
-        Path(__file__).with_name(name).read_text("utf-8")
-        for name in ("page.html", "page.css", "trace.js", "page.js")
-    )
-    script = "".join(scripts)
+def _asset(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
+
+
+@cache
+def _template() -> Template:
     environment = Environment(
         autoescape=True,
         undefined=StrictUndefined,
@@ -37,9 +37,14 @@ def page(report: Report) -> str:
         optimized=False,
     )
     environment.filters["prose"] = _prose
+    return environment.from_string(_asset("page.html"))
+
+
+def page(report: Report) -> str:
+    style, script = _asset("page.css"), _asset("trace.js") + _asset("page.js")
     anchors = {id(f): f"finding-{number}" for number, f in enumerate(report.findings, 1)}
     anchors |= {id(f): f"allowed-{number}" for number, f in enumerate(report.allowed_losses, 1)}
-    return environment.from_string(template).render(
+    return _template().render(
         report=report,
         words=words,
         scope=scope,

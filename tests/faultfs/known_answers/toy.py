@@ -70,7 +70,9 @@ class Workspace:
             result = result(explain)
         if isinstance(result, str):
             return Checked(shown=result)
-        return result if isinstance(result, Checked) else Checked(not result, "Wrong." * (not result))
+        return (
+            result if isinstance(result, Checked) else Checked(not result, "Wrong." * (not result))
+        )
 
 
 class Toy(Subject):
