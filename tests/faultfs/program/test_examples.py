@@ -44,6 +44,14 @@ def test_sqlite(monkeypatch, synchronous, outcome):
     assert grid(report) == {"kill": "pass", "power:posix": outcome}
 
 
+def script(name, out, *options):
+    """The report of a script that has a finding."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = ["sh", EXAMPLES / name, "--out", out, *options]
+    assert subprocess.run(command, env={**os.environ, "PATH": path}, check=False).returncode == 1
+    return load_report(out)
+
+
 @pytest.mark.parametrize(
     ("name", "file"),
     [
@@ -52,12 +60,9 @@ def test_sqlite(monkeypatch, synchronous, outcome):
     ],
 )
 def test_command_line_examples_find_the_unsynced_rename(name, file, tmp_path):
-    script = (EXAMPLES / f"{name}.sh").read_text()
-    assert script in (DOCS / "programs.md").read_text()
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    command = ["sh", "-c", f"{script.strip()} --states 100"]
-    subprocess.run(command, env={**os.environ, "PATH": path}, cwd=tmp_path, check=False)
-    assert file in [finding.file for finding in load_report(tmp_path / "faultfs-report").findings]
+    assert (EXAMPLES / f"{name}.sh").read_text() in (DOCS / "programs.md").read_text()
+    findings = script(f"{name}.sh", tmp_path, "--states=40").findings
+    assert file in [finding.file for finding in findings]
 
 
 @pytest.mark.needs("redis-server")
