@@ -3,6 +3,7 @@
 Names load on first use, so that the command and the pytest plugin start quickly.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -71,5 +72,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'faultfs' has no attribute {name!r}")
+        if sys.platform == "win32":
+            raise ImportError(import_module("faultfs.errors").NO_WINDOWS)
         value = globals()[name] = getattr(import_module(f"faultfs.{_HOMES[name]}"), name)
         return value

@@ -1,5 +1,7 @@
 """What the harness raises. Each message names the cause and, where there is one, the remedy."""
 
+NO_WINDOWS = "faultfs does not support Windows. Run it in WSL 2, or in a Linux container."
+
 
 class FaultfsError(Exception):
     """The base of the harness's errors."""

@@ -12,6 +12,6 @@ def crashtest() -> Callable[..., Any]:
 
     A finding or an inconclusive run fails the test. See `help(faultfs.crashtest)` for the options.
     """
-    from faultfs.testing import crashtest
+    from faultfs import crashtest
 
     return crashtest

@@ -2,9 +2,11 @@
 
 import argparse
 import errno
+import subprocess
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +14,8 @@ from faultfs.cli import PASS
 from faultfs.errors import FaultfsError, InconclusiveError
 from faultfs.kernel.filesystems import FILE_SYSTEMS, missing
 from faultfs.processes.scratch import scratch
-from faultfs.recorders import Acknowledge, Job, Recorded, Workload, python, strace
+from faultfs.recorders import Acknowledge, Job, Recorded, Workload, record
+from faultfs.recorders.strace.frames import symbolizer
 from faultfs.snapshot import read_tree
 from faultfs.text import printable
 from faultfs.trace.operations import Write
@@ -43,14 +46,17 @@ def main(args: argparse.Namespace) -> int:
 def _examine() -> Iterator[tuple[str, str]]:
     """Each feature, and what keeps it from working."""
     yield "simulated disk (faultfs verify), which needs only Python", ""
-    yield "Python recorder (pure-Python workloads)", _problem(python.record, _save)
-    no_strace = _problem(strace.record, "echo saved > file; echo done")
+    yield "Python recorder (pure-Python workloads)", _problem(partial(record, name="python"), _save)
+    no_strace = _problem(partial(record, name="strace"), "echo saved > file; echo done")
     yield "strace recorder (faultfs run on any program)", no_strace
     yield (
-        "error faults through strace (--fault short, enospc, eio, fsync)",
+        "error faults and shared maps through strace (--fault enospc, eio and others)",
         _NEEDS_STRACE if no_strace else _problem(_record_with_error, _save),
     )
-    yield "native frames in findings", _NEEDS_STRACE if no_strace else _frames_problem()
+    yield (
+        "source lines of C, Go and Rust in findings",
+        _NEEDS_STRACE if no_strace else _frames_problem(),
+    )
     for name in FILE_SYSTEMS:
         lacking = missing(name)
         yield (
@@ -68,11 +74,11 @@ def _save(root: Path, ack: Acknowledge) -> None:
     ack("done")
 
 
-def _record(recorder: Recorder, workload: Workload | str, native_sites: bool = False) -> Recorded:
+def _record(recorder: Recorder, workload: Workload | str) -> Recorded:
     with scratch() as folder:
         root = folder / "root"
         root.mkdir()
-        job = Job(workload, root, read_tree(root), _TIMEOUT_SECONDS, native_sites=native_sites)
+        job = Job(workload, root, read_tree(root), _TIMEOUT_SECONDS)
         return recorder(job)
 
 
@@ -91,16 +97,20 @@ def _problem(recorder: Recorder, workload: Workload | str) -> str:
 
 def _record_with_error(job: Job) -> Recorded:
     """Record `job`, and also make sure that an error can be injected into it."""
-    recorded = strace.record(replace(job, plan=frozenset(["eio"])))
+    recorded = record(replace(job, plan=frozenset(["eio"])), "strace")
     for injection in recorded.injections[:1]:
         again = replace(job, injection=injection, base=read_tree(job.root))
-        if f"Errno {errno.EIO}" in strace.record(again).failure:
+        if f"Errno {errno.EIO}" in record(again, "strace").failure:
             return recorded
     raise InconclusiveError("An error that was injected on trial did not reach the program.")
 
 
 def _frames_problem() -> str:
-    recorded = _record(strace.record, ": > file", native_sites=True)
-    if any(":" in op.site for op in recorded.trace.ops):
-        return ""
-    return "Findings name only the program. Install a build of strace that has the option -k."
+    if (
+        b" > "
+        not in subprocess.run(["strace", "-k", "true"], capture_output=True, check=False).stderr
+    ):
+        return "Findings name only the program. Install a build of strace that has the option -k."
+    if not symbolizer():
+        return "Findings name functions, but no lines. Install the package llvm, or binutils."
+    return ""

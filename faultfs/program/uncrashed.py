@@ -11,6 +11,7 @@ from faultfs.program.checker import Probed
 from faultfs.program.workspace import Workspace, require_success
 from faultfs.protocol import Finished
 from faultfs.recorders import Recorded
+from faultfs.recorders.sites import is_source_line
 from faultfs.trace.operations import Ack, Chmod, Map, Sync, Trace
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import BLOCK, File, Tree
@@ -78,7 +79,7 @@ def shape(trace: Trace) -> str:
 
 def with_native_sites(workspace: Workspace, trace: Trace) -> Trace:
     """`trace` with native frames where it has no source line, if a second recording gives them."""
-    placed = all(":" in op.site or isinstance(op, Ack) for op in trace.ops)
+    placed = all(is_source_line(op.site) or isinstance(op, Ack) for op in trace.ops)
     if placed or workspace.recorder != "strace" or len(trace.ops) > _MAX_OPS_FOR_NATIVE_SITES:
         return trace
     files = (node for node in trace.base.nodes.values() if isinstance(node, File))

@@ -2,9 +2,9 @@
 
 redirect      points `open`, `os` and `fcntl` at the calls in `paths`, `descriptors` and `metadata`
 names, table  the pyfakefs file system, and the open files
-guard         refuses what would go round them, and reports it as a gap
-tripwire      notices native code that uses the real directory
-fence         keeps native code from changing real files
+audit         refuses what would go round them, and reports it as a gap
+native_use    notices native code that uses the real directory
+landlock      keeps native code from changing real files
 run, mount    the two ways in: a whole workload, and the life of a machine's store
 """
 

@@ -11,6 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from faultfs.explore import evict
 from faultfs.faults import Call
 from faultfs.recorders.failing import Outcome
+from faultfs.recorders.linux import (
+    REFLINKS,
+    RWF_APPEND,
+    RWF_DSYNC,
+    RWF_HIPRI,
+    RWF_NOAPPEND,
+    RWF_SYNC,
+)
 from faultfs.recorders.python.names import error
 from faultfs.recorders.python.state import Process, Request
 from faultfs.recorders.python.table import OpenFile, anonymous_file
@@ -31,8 +39,7 @@ _DESCRIPTOR_COMMANDS = {
     getattr(real_fcntl, f"F_{name}")
     for name in ("DUPFD", "DUPFD_CLOEXEC", "GETFD", "SETFD", "GETFL")
 }
-_RWF_HIPRI, _RWF_DSYNC, _RWF_SYNC, _RWF_APPEND, _RWF_NOAPPEND = 0x1, 0x2, 0x4, 0x10, 0x20
-_WRITE_FLAGS = _RWF_HIPRI | _RWF_DSYNC | _RWF_SYNC | _RWF_APPEND | _RWF_NOAPPEND
+_WRITE_FLAGS = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND | RWF_NOAPPEND
 _DIRECT = getattr(os, "O_DIRECT", 0)
 _MAX_COPY_BYTES = 0x7FFFF000
 
@@ -142,18 +149,18 @@ def _write(process: Process, fd: int, data: bytes, offset: int | None, flags: in
         return 0
     if flags & ~_WRITE_FLAGS:
         raise error(errno.EOPNOTSUPP)
-    if flags & _RWF_APPEND and flags & _RWF_NOAPPEND:
+    if flags & RWF_APPEND and flags & RWF_NOAPPEND:
         raise error(errno.EINVAL)
     inode, content = _content(process, file)
     start = file.offset if offset is None else offset
-    if flags & _RWF_APPEND or (file.flags & os.O_APPEND and not flags & _RWF_NOAPPEND):
+    if flags & RWF_APPEND or (file.flags & os.O_APPEND and not flags & RWF_NOAPPEND):
         start = content.size  # on Linux, even for `pwrite`
     site, count = _begin(process, file, Call("write", start, len(data), content.size))
     data = data[:count]
     change(process, file, Write(inode, start, data, site=site))
     if offset is None:
         file.offset = start + len(data)
-    if file.flags & (os.O_SYNC | os.O_DSYNC) or flags & (_RWF_DSYNC | _RWF_SYNC):
+    if file.flags & (os.O_SYNC | os.O_DSYNC) or flags & (RWF_DSYNC | RWF_SYNC):
         process.recording.emit(Sync(inode, "write", site=site))
     return len(data)
 
@@ -271,16 +278,11 @@ def sync(process: Process) -> None:
     process.recording.emit(Sync(ROOT, "all", site=process.site()))
 
 
-def forget(process: Process, fd: int) -> None:
-    """Close, all but the stand-in."""
+def close(process: Process, fd: int) -> None:
     _file(process, fd)
     process.audit_descriptor(fd)
     del process.table.files[fd]
     process.unlocked.notify_all()
-
-
-def close(process: Process, fd: int) -> None:
-    forget(process, fd)
     posix.close(fd)
 
 
@@ -409,6 +411,7 @@ def fcntl(process: Process, fd: int, command: int, argument: Any = 0, /) -> Any:
     raise process.refusal(f"the fcntl command {command}")
 
 
-def ioctl(process: Process, fd: int, *_: object) -> None:
+def ioctl(process: Process, fd: int, request: int, *_: object) -> None:
     _usable(process, fd)
-    raise error(errno.ENOTTY)  # as on a file system without reflinks or flags
+    # As on a file system without reflinks or flags.
+    raise error(errno.EOPNOTSUPP if request & 0xFFFF in REFLINKS else errno.ENOTTY)

@@ -4,6 +4,7 @@ import errno
 import mmap
 from typing import Any, Self
 
+from faultfs.recorders.linux import MS_SYNC
 from faultfs.recorders.python import descriptors
 from faultfs.recorders.python.names import error
 from faultfs.recorders.python.state import Process
@@ -12,7 +13,6 @@ from faultfs.trace.operations import Sync
 from faultfs.trace.tree import BLOCK, blocks_in
 
 RealMap = mmap.mmap
-_MS_SYNC = getattr(mmap, "MS_SYNC", 4)
 
 
 class RecordedMap(RealMap):
@@ -50,7 +50,7 @@ class RecordedMap(RealMap):
     def flush(self, start: int = 0, size: int = -1, /, **keywords: int) -> None:
         size = len(self) - start if size == -1 else size
         super().flush(start, size, **keywords)
-        if self._recorded and keywords.get("flags", _MS_SYNC) & _MS_SYNC:
+        if self._recorded and ("flags" not in keywords or keywords["flags"] & MS_SYNC):
             process, file, base = self._recorded
             with process.lock:
                 process.look()

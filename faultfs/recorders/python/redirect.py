@@ -18,7 +18,7 @@ from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
-from faultfs.recorders.python import descriptors, guard, maps, metadata, paths, streams
+from faultfs.recorders.python import audit, descriptors, maps, metadata, paths, streams
 from faultfs.recorders.python.aliases import Alias, Finder
 from faultfs.recorders.python.state import Process
 
@@ -193,7 +193,7 @@ def _apply(aliases: list[Alias]) -> None:
 
 
 def enter(process: Process) -> None:
-    guard.install(current)
+    audit.install(current)
     new = prepare()
     _apply(new if _processes else _finder.aliases)
     _processes.append(process)

@@ -26,9 +26,9 @@ from faultfs.recorders.outside import (
 )
 from faultfs.recorders.python import redirect
 from faultfs.recorders.python.faults import Faults
-from faultfs.recorders.python.fence import allow_changes_only_below
+from faultfs.recorders.python.landlock import allow_changes_only_below
+from faultfs.recorders.python.native_use import NativeUse
 from faultfs.recorders.python.state import Process, cannot_follow
-from faultfs.recorders.python.tripwire import Tripwire
 from faultfs.recorders.strace.journal import MAX_OPERATIONS, MAX_WRITTEN_BYTES, too_large
 from faultfs.trace.operations import Ack, Create, Op, Trace, Write
 from faultfs.trace.recording import Recording
@@ -52,28 +52,28 @@ def record(job: Job) -> Recorded:
     root = os.path.realpath(job.root)
     environment = processes.environment(Path(root))
     acls = default_acls(job.base, Path(root))
-    with Tripwire(root) as tripwire, tempfile.TemporaryFile() as spool:
+    with NativeUse(root) as native_use, tempfile.TemporaryFile() as spool:
         ended = processes.run(
-            lambda: _live(job, workload, environment, acls, spool.fileno()),
-            tripwire.start,
+            lambda: _run_workload(job, workload, environment, acls, spool.fileno()),
+            native_use.start,
             timeout_seconds=job.timeout_seconds,
             environment=job.environment,
         )
-        news, touched = _read(spool), tripwire.touched()
-    if news["excess"]:
-        raise too_large(news["excess"][0])
-    gaps = list(dict.fromkeys(news["gap"]))
+        sent, touched = _read(spool), native_use.touched()
+    if sent["excess"]:
+        raise too_large(sent["excess"][0])
+    gaps = list(dict.fromkeys(sent["gap"]))
     if touched:
         gaps.append(cannot_follow(f"native code that used {touched}"))
     gaps += [
         cannot_follow(f"native code that wrote {path}")
-        for path in _made_outside(news["op"])
+        for path in _made_outside(sent["op"])
         if changed_since(path, started_ns)
     ]
-    base = Tree(job.base.nodes | dict(news["base"]))
-    whole = Trace(base, news["op"])
+    base = Tree(job.base.nodes | dict(sent["base"]))
+    whole = Trace(base, sent["op"])
     failure = ended.failure
-    outside = _made_outside(news["op"]) or os.strerror(errno.EACCES) in failure
+    outside = _made_outside(sent["op"]) or os.strerror(errno.EACCES) in failure
     if failure and outside and not job.injection:
         failure += f"\n{_OUTSIDE_HINT}"
     return Recorded(
@@ -81,10 +81,10 @@ def record(job: Job) -> Recorded:
         failure,
         ended.timed_out,
         gaps,
-        Injections(news["target"], job.plan),
-        bool(news["hit"]),
-        injected_at=cut_without_outsiders(whole, min(news["hit"], default=0)),
-        changed_outside=data_outside(news["outside"], Path(root)),
+        Injections(sent["target"], job.plan),
+        bool(sent["hit"]),
+        injected_at=cut_without_outsiders(whole, min(sent["hit"], default=0)),
+        changed_outside=data_outside(sent["outside"], Path(root)),
         left_running=ended.left_running,
         notes=[UNORDERED_STORES] * any(isinstance(op, Write) and op.mapped for op in whole.ops),
     )
@@ -122,10 +122,10 @@ class _Spooled(Recording):
         self.send("op", op)
 
 
-def _live(
+def _run_workload(
     job: Job, workload: Workload, environment: dict[str, str], acls: dict[str, bytes], spool: int
 ) -> None:
-    """The child's life. It stays redirected for its threads and `atexit` handlers."""
+    """In the child. It stays redirected for its threads and `atexit` handlers."""
     recording = _Spooled(job.base, spool)
     send = recording.send
     process = Process(
@@ -160,14 +160,14 @@ def _live(
 
 
 def _read(spool: IO[bytes]) -> dict[str, list[Any]]:
-    news = defaultdict(list)
+    sent = defaultdict(list)
     spool.seek(0)
     try:
         while True:
             topic, value = pickle.load(spool)
-            news[topic].append(value)
+            sent[topic].append(value)
     except (EOFError, pickle.UnpicklingError):  # a kill can cut the last one short
-        return news
+        return sent
 
 
 def _made_outside(ops: list[Op]) -> list[str]:

@@ -28,6 +28,7 @@ class RawFile(RealFileIO):
 
     _process: Process | None = None
     _descriptor = -1
+    _owns_descriptor = False
 
     def attach(
         self,
@@ -37,12 +38,22 @@ class RawFile(RealFileIO):
         closefd: bool = True,
         opener: Opener | None = None,
     ) -> None:
-        RealFileIO.__init__(self, file, mode, closefd, opener or _open_by_name)
-        self._descriptor = self.fileno()
-        opened = process.table.files.get(self._descriptor) if process else None
-        if opened is None:
+        files = process.table.files if process else {}
+
+        def open_a_copy(path: Any, flags: int) -> int:
+            self._descriptor = (opener or _open_by_name)(path, flags)
+            return posix.dup(self._descriptor) if self._descriptor in files else self._descriptor
+
+        if isinstance(file, int):
+            self._descriptor = file
+        RealFileIO.__init__(
+            self, file, mode, closefd and self._descriptor not in files, open_a_copy
+        )
+        if (opened := files.get(self._descriptor)) is None:
             return
-        self._process = process
+        # The real layer must never close the number, which after a crash may be another file's.
+        RealFileIO.__init__(self, self._descriptor, mode, closefd=False)
+        self.name, self._process, self._owns_descriptor = file, process, closefd
         if hasattr(opened.node, "entries"):
             if not isinstance(file, int):
                 self.close()
@@ -97,24 +108,17 @@ class RawFile(RealFileIO):
         self._call(descriptors.ftruncate, size, allowed=self.writable())
         return size
 
-    def close(self) -> None:
-        process = self._process
-        if process is None or self.closed or not self.closefd:
-            return super().close()
-        with process.lock:
-            if self._descriptor in process.table.files:
-                descriptors.forget(process, self._descriptor)
-                return super().close()
-        # The number may be another file's by now, so it must not be closed again.
-        io.RawIOBase.close(self)
-        self._process = None
-        RealFileIO.__init__(self, os.devnull)
-        return super().close()
+    @property
+    def closefd(self) -> bool:
+        return self._owns_descriptor or super().closefd
 
-    def _dealloc_warn(self, source: object) -> None:
-        """Python calls this to warn of a file left open, which is no fault of a crashed process."""
-        if not (self._process and self._process.dead):
-            super()._dealloc_warn(source)  # type: ignore[misc]
+    def close(self) -> None:
+        was_open = not self.closed
+        super().close()
+        if (process := self._process) and was_open and self._owns_descriptor:
+            with process.lock:
+                if self._descriptor in process.table.files:
+                    descriptors.close(process, self._descriptor)
 
 
 def _open_by_name(path: Any, flags: int) -> int:

@@ -4,8 +4,8 @@ session                  runs the workload once, with `tracer` attached
 parser, tasks            strace's text as calls, in order, each with its thread's state
 interpreter, journal     the calls as a trace, by way of `names`, `files`, `descriptors` and `maps`
 verification             holds the trace to the real directory
-gate                     holds calls, for `injector` (the error faults) and `mapped_files`
-notes, lines             the source line of each call
+listener                 holds calls, for `injector` (the error faults) and `mapped_files`
+notes, lines, frames     the source line of each call
 """
 
 import os
@@ -16,6 +16,7 @@ from faultfs.processes.scratch import remove
 from faultfs.recorders import Job, Recorded
 from faultfs.recorders import Unavailable as Unavailable
 from faultfs.recorders.modes import DEFAULT_ACL, default_acls
+from faultfs.recorders.sites import is_source_line
 from faultfs.snapshot import write_tree
 from faultfs.trace.operations import Ack, Map
 from faultfs.trace.tree import ROOT
@@ -30,7 +31,9 @@ def record(job: Job) -> Recorded:
         )
     acls = default_acls(job.base, job.root)
     recorded = _record(job, acls, stacks=False)
-    unplaced = (op for op in recorded.trace.ops if ":" not in op.site and not isinstance(op, Ack))
+    unplaced = (
+        op for op in recorded.trace.ops if not is_source_line(op.site) and not isinstance(op, Ack)
+    )
     if job.native_sites and any(unplaced):  # only now, since stacks slow a run a hundredfold
         _restore(job, acls)
         with suppress(Unavailable):  # some builds of strace cannot show stacks
@@ -39,7 +42,7 @@ def record(job: Job) -> Recorded:
 
 
 def _record(job: Job, acls: dict[str, bytes], stacks: bool) -> Recorded:
-    from faultfs.recorders.strace.session import NoGate, Session, run
+    from faultfs.recorders.strace.session import NoListener, Session, run
     from faultfs.recorders.strace.verification import conclude
 
     def attempt(take_turns: bool = False, by_folder: bool = False) -> tuple[Session, Recorded]:
@@ -67,7 +70,7 @@ def _record(job: Job, acls: dict[str, bytes], stacks: bool) -> Recorded:
         _restore(job, acls)
         try:
             session, again = attempt(take_turns=True)
-        except NoGate:
+        except NoListener:
             if maps:
                 raise
             return recorded

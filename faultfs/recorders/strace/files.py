@@ -3,6 +3,7 @@
 import os
 from typing import Literal
 
+from faultfs.recorders.linux import REFLINKS, RWF_APPEND, RWF_DSYNC, RWF_NOAPPEND, RWF_SYNC
 from faultfs.recorders.modes import ACCESS_ACL, DEFAULT_ACL
 from faultfs.recorders.outside import is_system_path
 from faultfs.recorders.strace.acks import Terminal
@@ -15,9 +16,8 @@ from faultfs.recorders.strace.tasks import Open, Task
 from faultfs.trace.operations import Allocate, Chmod, Sync, Truncate, Write
 from faultfs.trace.tree import OUTSIDE, ROOT
 
-_RWF_DSYNC, _RWF_SYNC, _RWF_APPEND, _RWF_NOAPPEND = 0x2, 0x4, 0x10, 0x20
 _FALLOC_FL_KEEP_SIZE = 1
-_REFLINKS = {0x9409, 0x940D}  # FICLONE and FICLONERANGE, without the bits that vary by processor
+_PLAIN_COPY = "Copy with plain reads and writes, as `dd` does."
 
 
 def _write_flags(call: Call) -> int:
@@ -69,7 +69,8 @@ class Files:
             if self._paths.inside(opened.path):
                 self._journal.gap(
                     f"{self._paths.shown(opened.path)} was used through a descriptor that cannot "
-                    "be followed, such as one passed over a socket or opened before the workload."
+                    "be followed, such as one passed over a socket or opened before the workload. "
+                    "Open it in the process that uses it."
                 )
             elif opened.path.startswith("/"):
                 self._names.touched.add(opened.path)
@@ -77,7 +78,7 @@ class Files:
 
     def write_offset(self, call: Call, opened: Open) -> int:
         flags = _write_flags(call)
-        appends = flags & _RWF_APPEND or (opened.flags & os.O_APPEND and not flags & _RWF_NOAPPEND)
+        appends = flags & RWF_APPEND or (opened.flags & os.O_APPEND and not flags & RWF_NOAPPEND)
         if appends and opened.inode is not None:  # on Linux, even for pwrite
             return self._live.file(opened.inode).size
         return opened.offset if (given := _given_offset(call)) is None else given
@@ -99,11 +100,14 @@ class Files:
         if len(data) < length and source is not None:
             self._journal.order_may_matter = True
             self._journal.read_late[inode] = (
-                f"The data of a {call.name} to {self._paths.shown(opened.path)} could not be seen."
+                f"The data of a {call.name} to {self._paths.shown(opened.path)} could not be seen. "
+                + _PLAIN_COPY
             )
             data = _read_real(opened.path, offset, length)
         if len(data) < length:
-            self._spoil(opened, f"The data of a {call.name} to {{}} could not be seen.")
+            self._spoil(
+                opened, f"The data of a {call.name} to {{}} could not be seen. {_PLAIN_COPY}"
+            )
         else:
             self._store(call, opened, Write(inode, offset, data))
 
@@ -117,7 +121,7 @@ class Files:
                 isinstance(op, Write) and op.inode == write.inode for op in journal.meanwhile()
             )
         journal.emit(write)
-        if opened.flags & os.O_DSYNC or _write_flags(call) & (_RWF_DSYNC | _RWF_SYNC):
+        if opened.flags & os.O_DSYNC or _write_flags(call) & (RWF_DSYNC | RWF_SYNC):
             journal.emit(Sync(write.inode, "write"))
 
     def _take(self, call: Call, task: Task) -> tuple[Open, int]:
@@ -164,14 +168,20 @@ class Files:
             self._journal.emit(Allocate(inode, call.number(2) + call.number(3)))
         elif mode != _FALLOC_FL_KEEP_SIZE:
             self._spoil(
-                opened, "fallocate punched, zeroed or moved a range of {}: no model has that."
+                opened,
+                "fallocate punched, zeroed or moved a range of {}: no model has that. "
+                "Configure the program to write zeros instead.",
             )
 
     def reflink(self, call: Call, task: Task) -> None:
-        if call.number(1) & 0xFFFF in _REFLINKS:
+        if call.number(1) & 0xFFFF in REFLINKS:
             opened = self.opened(call, task)
             if self.changed(opened) is not None:
-                self._spoil(opened, "{} got its data from a reflink: no model has that.")
+                self._spoil(
+                    opened,
+                    "{} got its data from a reflink: no model has that. "
+                    "Copy without one, as with `cp --reflink=never`.",
+                )
 
     def chmod(self, call: Call, task: Task) -> None:
         if (inode := self.opened(call, task).inode) is not None:

@@ -1,4 +1,4 @@
-"""Carries out injected errors on the calls that the gate holds."""
+"""Carries out injected errors on the calls that the listener holds."""
 
 import contextlib
 import os

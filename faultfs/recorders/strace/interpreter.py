@@ -70,7 +70,7 @@ class Interpreter:
         """Changes whose task was killed in them, with the cut. The kernel may have made them."""
         self._under_way: dict[Call, tuple[int, Task]] = {}
         self._released: dict[int, tuple[int, int]] = {}
-        """By task: the time of the last call that the gate let go, and the cut then."""
+        """By task: the time of the last call that the listener let go, and the cut then."""
         self._settled: set[tuple[int, int]] = set()
 
     def _handlers(self) -> dict[str, Handler]:
@@ -134,7 +134,7 @@ class Interpreter:
         return current is not None and current.time_us == call.time_us
 
     def release(self, call: Call) -> None:
-        """Note that a call which the gate has held really begins now."""
+        """Note that a call which the listener has held really begins now."""
         self._released[call.tid] = call.time_us, len(self.journal.recording.ops)
 
     def settle(self, call: Call, task: Task) -> None:
@@ -179,8 +179,12 @@ class Interpreter:
         try:
             step(call, task, cut)
         except MALFORMED as error:
-            reason = error if isinstance(error, Unfollowable) else "it does not fit the trace"
-            self.journal.gap(f"A call of {call.name} could not be followed: {reason}.")
+            why = (
+                error
+                if isinstance(error, Unfollowable)
+                else Unfollowable("it does not fit the trace")
+            )
+            self.journal.gap(f"A call of {call.name} could not be followed: {why}. {why.remedy}")
 
     def _begin(self, call: Call, task: Task, cut: int) -> None:
         self.journal.order_may_matter = True
@@ -255,4 +259,7 @@ class Interpreter:
                 )
 
     def _remount(self, call: Call, task: Task) -> None:
-        self.journal.gap(f"The workload called {call.name}, after which paths cannot be followed.")
+        self.journal.gap(
+            f"The workload called {call.name}, after which paths cannot be followed. "
+            "Run the program without its sandbox or container."
+        )

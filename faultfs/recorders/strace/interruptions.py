@@ -1,6 +1,6 @@
-"""Notices when the gate itself has made a call fail.
+"""Notices when the listener itself has made a call fail.
 
-A signal ends the wait for the gate, and the call then fails with EINTR unless the handler has
+A signal ends the wait for the listener, and the call then fails with EINTR unless the handler has
 SA_RESTART. No call on a real file does that, so the run is true only if the program calls again.
 """
 

@@ -13,9 +13,18 @@ MAX_WRITE_BYTES = 256 << 20
 _OPERATIONS_WITH_WHOLE_CALLS = 1000
 """By then the native stack has arrived. The arguments of older calls would fill the memory."""
 
+REPORT_IT = (
+    "If it happens again, report it with the output of `strace -V`. "
+    "A pure-Python workload can use --recorder python."
+)
+
 
 class Unfollowable(Exception):
     """A call that succeeded makes no sense in the tree that the trace has built."""
+
+    def __init__(self, reason: str, remedy: str = REPORT_IT) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
 
 
 def too_large(what: str) -> InconclusiveError:
@@ -56,8 +65,9 @@ class Journal:
     def gap(self, sentence: str) -> None:
         self.gaps[sentence] = None
 
-    def lose_track(self, sentence: str) -> None:
+    def lose_track(self, sentence: str, remedy: str = REPORT_IT) -> None:
         """Note a gap in which anything may have happened, an acknowledgement too."""
+        sentence = f"{sentence} {remedy}"
         self.gaps[sentence] = self.ack_gaps[sentence] = None
 
     def emit(self, op: Op) -> None:

@@ -1,10 +1,10 @@
 """Finds the line of Python, or the native frame, behind each traced call."""
 
 import os
-import re
 import sys
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 
 from faultfs.recorders.memory_file import memory_file
 from faultfs.recorders.sites import site_of
@@ -14,9 +14,6 @@ from faultfs.recorders.strace.tasks import Program
 
 _MAX_PID = 1 << 22
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
-
-_FRAME = re.compile(r"(?:.*/)?([^/]*?)\((.*)\) \[(0x\w+)\]")
-_RUNTIME = re.compile(r"(libc|libpthread|ld|libstdc\+\+|libgcc_s)[-.]")
 
 
 class Lines:
@@ -58,26 +55,42 @@ class Sites:
         self._times = {tid: [time_us for time_us, _ in each] for tid, each in by_task.items()}
         self._notes = by_task
 
-    def of(self, call: Call, program: Program) -> str:
-        """The call's own line or frame, or else its program and the line that started that."""
-        if site := self.line(call.tid, call.time_us, program) or _native(call.frames):
-            return site
-        name = program.name
-        while program.parent and not site:
-            call, program = program.parent
-            site = self.line(call.tid, call.time_us, program)
-        return f"{site} ({name})" if site and name and name != program.name else site or name
+    def of(self, origins: Collection[tuple[Call, Program]]) -> Iterator[str]:
+        """For each call: its own line, or else its program and what that did."""
+        native: dict[tuple[str, ...], tuple[str, str]] = {}
+        if stacks := {
+            c.frames for c, p in origins if c.frames and not self.line(c.tid, c.time_us, p)
+        }:
+            from faultfs.recorders.strace.frames import sites_of  # its ELF reader is slow to load
+
+            native = sites_of(stacks)
+        starts = {id(program): self._start(program) for _, program in origins}
+        last_us = {starts[id(program)][0]: call.time_us for call, program in origins}
+        for call, program in origins:
+            line, function = native.get(call.frames, ("", ""))
+            if line := line or self.line(call.tid, call.time_us, program):
+                yield line
+                continue
+            fork, started_at = starts[id(program)]
+            what = f"{program.name or 'python'} ({function or call.name})"
+            # The line that started a program explains its calls only if it waited for them all.
+            waited = fork and self._stayed(fork, last_us[fork])
+            yield f"{started_at} ({program.name})" if waited and program.name else what
+
+    def _start(self, program: Program) -> tuple[Call | None, str]:
+        """The nearest fork above a program that a line of Python made, and that line."""
+        while program.parent:
+            fork, program = program.parent
+            if line := self.line(fork.tid, fork.time_us, program):
+                return fork, line
+        return None, ""
+
+    def _stayed(self, fork: Call, until_us: int) -> bool:
+        times = self._times[fork.tid]
+        return bisect_right(times, fork.time_us) == bisect_right(times, until_us)
 
     def line(self, tid: int, time_us: int, program: Program) -> str:
         """The line of Python at which a task was, if its present program has noted one."""
         index = bisect_right(self._times.get(tid, ()), time_us)
         since_us, site = self._notes[tid][index - 1] if index else (0, "")
         return site if since_us >= program.since_us else ""
-
-
-def _native(frames: tuple[str, ...]) -> str:
-    """The innermost frame outside the C library, such as `redis-server:aofWrite+0x2b`."""
-    for frame in frames:
-        if (found := _FRAME.match(frame)) and not _RUNTIME.match(found[1]):
-            return f"{found[1]}:{found[2] or found[3]}"
-    return ""

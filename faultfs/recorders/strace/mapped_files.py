@@ -1,4 +1,4 @@
-"""Keeps the workload's mapped files open, and looks at them while the gate holds a call."""
+"""Keeps the workload's mapped files open, and looks at them while the listener holds a call."""
 
 import contextlib
 import os

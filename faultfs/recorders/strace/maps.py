@@ -3,13 +3,12 @@
 import mmap
 from dataclasses import replace
 
+from faultfs.recorders.linux import MS_SYNC
 from faultfs.recorders.strace.files import Files
 from faultfs.recorders.strace.journal import Journal
 from faultfs.recorders.strace.parser import Call
 from faultfs.recorders.strace.tasks import Mapping, Task
 from faultfs.trace.operations import Map
-
-_MS_SYNC = 4
 
 
 def _span(start: int, length: int) -> tuple[int, int]:
@@ -64,7 +63,7 @@ class Maps:
                 self._writable(mapping.inode)
 
     def sync(self, call: Call, task: Task) -> None:
-        if call.number(2) & _MS_SYNC:
+        if call.number(2) & MS_SYNC:
             for mapping in _within(task, *_span(call.number(0), call.number(1))):
                 span = mapping.offset, mapping.offset + mapping.end - mapping.start
                 self._files.emit_sync(mapping.inode, "msync", span=span)

@@ -18,6 +18,7 @@ from faultfs.trace.tree import OUTSIDE, ROOT, Directory, File, Node, Symlink
 
 _AT_SYMLINK_FOLLOW = 0x400
 _RENAME_EXCHANGE = 2
+_MAKE_IT = "Let the workload make that file, or let setup put it under the root."
 
 
 def open_flags(call: Call) -> int:
@@ -112,11 +113,9 @@ class Names:
 
     def _check_parent(self, place: Place) -> None:
         if place.directory == OUTSIDE and self._paths.inside(place.path):
-            raise Unfollowable(
-                "it replaces the root itself"
-                if place.inode == ROOT
-                else f"the directory of {self._paths.shown(place.path)} is unknown"
-            )
+            if place.inode == ROOT:
+                raise Unfollowable("it replaces the root itself", "Work in a directory below it.")
+            raise Unfollowable(f"the directory of {self._paths.shown(place.path)} is unknown")
 
     def mkdir(self, call: Call, task: Task) -> None:
         place = self._paths.argument(call, task)
@@ -218,11 +217,13 @@ class Names:
         try:
             inode = self._adopt(old.path, Path(new.path))
         except OSError as error:
-            raise Unfollowable(f"{old.path} came in, and was gone before it was read") from error
+            raise Unfollowable(
+                f"{old.path} came in, and was gone before it was read", _MAKE_IT
+            ) from error
         if changed:
             self._journal.spoiled[inode] = (
                 f"{old.path} was there before the run, and the workload changed it before it "
-                "brought it under the root, so its earlier content is unknown."
+                "brought it under the root, so its earlier content is unknown. " + _MAKE_IT
             )
         return inode
 

@@ -22,11 +22,12 @@ from faultfs.recorders.injections import Injections
 from faultfs.recorders.strace import seccomp
 from faultfs.recorders.strace.acks import acknowledge
 from faultfs.recorders.strace.faults import Planner
-from faultfs.recorders.strace.gate import Gate
 from faultfs.recorders.strace.injector import Injector, SelectingInjector
 from faultfs.recorders.strace.interpreter import Interpreter
 from faultfs.recorders.strace.interruptions import Interruptions
+from faultfs.recorders.strace.journal import REPORT_IT
 from faultfs.recorders.strace.lines import Lines, Sites
+from faultfs.recorders.strace.listener import Listener
 from faultfs.recorders.strace.mapped_files import MappedFiles
 from faultfs.recorders.strace.shortening import LIMIT_CALLS
 from faultfs.recorders.strace.syscalls import KINDS
@@ -34,11 +35,11 @@ from faultfs.recorders.strace.tracer import CHUNK_BYTES, Tracer
 
 _PR_SET_DUMPABLE, _PR_SET_PTRACER = 4, 0x59616D61
 _GATHER_SECONDS = 0.001
-_GATE_POLL_MS = 100
+_LISTENER_POLL_MS = 100
 _HELD = {*KINDS, *LIMIT_CALLS, "msync", "sync", "syncfs"}  # a pause comes before the syncs too
 
 
-class NoGate(InconclusiveError):
+class NoListener(InconclusiveError):
     def __init__(self, reason: str) -> None:
         super().__init__(
             f"Errors cannot be injected here, nor shared maps followed ({reason}). That needs"
@@ -68,7 +69,7 @@ class Attached:
     pid: int
     tracer: Tracer
     interpreter: Interpreter
-    gate: Gate | None
+    listener: Listener | None
     finish: Callable[[], Session]
     """Follows it to its end."""
 
@@ -80,12 +81,12 @@ def run(
     take_turns: bool = False,
     by_folder: bool = False,
 ) -> Session:
-    gated = take_turns or job.injection is not None or job.pause is not None
+    holds_calls = take_turns or job.injection is not None or job.pause is not None
 
     def injector(interpreter: Interpreter) -> Injector | None:
         return SelectingInjector(interpreter, job.injection, by_folder) if job.injection else None
 
-    with attach(job, acls, stacks, gated, injector) as attached:
+    with attach(job, acls, stacks, holds_calls, injector) as attached:
         return attached.finish()
 
 
@@ -94,7 +95,7 @@ def attach(
     job: Job,
     acls: dict[str, bytes],
     stacks: bool,
-    gated: bool,
+    holds_calls: bool,
     injector_for: Callable[[Interpreter], Injector | None],
 ) -> Iterator[Attached]:
     root, started_ns = job.root.resolve(), time.time_ns()
@@ -106,7 +107,7 @@ def attach(
 
         def work() -> None:
             ours.close()
-            _wait_for_strace(theirs, caller, gated)
+            _wait_for_strace(theirs, caller, holds_calls)
             if job.native_sites:
                 lines.watch_programs()
             if isinstance(job.workload, str):
@@ -126,29 +127,34 @@ def attach(
         )
         planner = Planner(interpreter, job.base)
         interruptions = Interruptions(interpreter)
-        interpreter.watchers += [planner.watch] * bool(job.plan) + [interruptions.watch] * gated
+        if job.plan:
+            interpreter.watchers.append(planner.watch)
+        if holds_calls:
+            interpreter.watchers.append(interruptions.watch)
         tracer = Tracer(pid, interpreter.traced(), stacks)
         stack.callback(tracer.close)
         _await_attachment(tracer, interpreter)
         ours.send(b"go")
-        injector, gate = injector_for(interpreter), None
+        injector, listener = injector_for(interpreter), None
         mapped = stack.enter_context(closing(MappedFiles(interpreter, f"{temporary_of(root)}/")))
-        if gated:
+        if holds_calls:
             _await_word(ours, runner)
-            listener = _listener(ours)
-            stack.callback(os.close, listener)
-            gate = Gate(listener, interpreter, mapped, injector, job.pause)
+            descriptor = _listener(ours)
+            stack.callback(os.close, descriptor)
+            listener = Listener(descriptor, interpreter, mapped, injector, job.pause)
 
         def finish() -> Session:
-            if gate:
-                for _ in follow_gated(tracer, interpreter, gate):
+            if listener:
+                for _ in follow_held(tracer, interpreter, listener):
                     pass
                 mapped.look()
             else:
                 _follow(tracer, interpreter)
             interpreter.close()
             if complaint := tracer.complaint():
-                raise InconclusiveError(f"strace stopped while it recorded: {complaint}")
+                raise InconclusiveError(
+                    f"strace stopped while it recorded: {complaint}. {REPORT_IT}"
+                )
             ended, sites = runner.wait(), lines.read()
             injections = Injections(planner.targets(sites), job.plan)
             injected_at = injector.injected_at if injector else None
@@ -158,16 +164,16 @@ def attach(
                 sites,
                 injections,
                 injected_at,
-                gated,
+                holds_calls,
                 started_ns,
                 interruptions.gap(),
                 bool(job.pause),
             )
 
-        yield Attached(pid, tracer, interpreter, gate, finish)
+        yield Attached(pid, tracer, interpreter, listener, finish)
 
 
-def _wait_for_strace(link: socket.socket, caller: int, gated: bool) -> None:
+def _wait_for_strace(link: socket.socket, caller: int, holds_calls: bool) -> None:
     """In the workload's process: allow tracing, report, and wait for the word."""
     libc = ctypes.CDLL(None)
     libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
@@ -178,7 +184,7 @@ def _wait_for_strace(link: socket.socket, caller: int, gated: bool) -> None:
         link.setblocking(True)
         link.send(b"%o" % umask)
         os.read(link.fileno(), 2)
-        if gated:
+        if holds_calls:
             try:
                 listener = seccomp.hold(_HELD)
             except OSError as error:
@@ -221,7 +227,7 @@ def _await_attachment(tracer: Tracer, interpreter: Interpreter) -> None:
 def _listener(link: socket.socket) -> int:
     said, descriptors, _, _ = socket.recv_fds(link, 500, 1)
     if not descriptors:
-        raise NoGate(said.decode(errors="replace"))
+        raise NoListener(said.decode(errors="replace"))
     os.set_inheritable(descriptors[0], False)
     return descriptors[0]
 
@@ -235,22 +241,22 @@ def _follow(tracer: Tracer, interpreter: Interpreter) -> None:
             time.sleep(_GATHER_SECONDS)
 
 
-def follow_gated(
-    tracer: Tracer, interpreter: Interpreter, gate: Gate, *wake_for: int
+def follow_held(
+    tracer: Tracer, interpreter: Interpreter, listener: Listener, *wake_for: int
 ) -> Iterator[None]:
     """Yields whenever the trace is up to date, before any more calls are let through."""
     poll = select.poll()
-    for descriptor in (tracer.output, gate.listener, *wake_for):
+    for descriptor in (tracer.output, listener.descriptor, *wake_for):
         poll.register(descriptor, select.POLLIN)
     while True:
-        events = dict(poll.poll(_GATE_POLL_MS)).get(gate.listener, 0)
+        events = dict(poll.poll(_LISTENER_POLL_MS)).get(listener.descriptor, 0)
         if events & select.POLLIN:
-            gate.receive()
+            listener.receive()
         elif events & select.POLLHUP:
-            poll.unregister(gate.listener)
+            poll.unregister(listener.descriptor)
         while chunk := tracer.read():
             interpreter.feed(chunk)
         if chunk is not None:
             return
         yield
-        gate.advance()
+        listener.advance()

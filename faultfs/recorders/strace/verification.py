@@ -28,14 +28,7 @@ _UNEXPLAINED = (
     "The recorded calls do not explain the real directory: {}. If a process that was running "
     "before the workload changes it, let the workload start that process."
 )
-_UNTRACED_LINE = (
-    "A line reached the terminal through no write that was traced. Let only the workload's own "
-    "processes print, or send their output through a pipe, as with `| sed -u ''`."
-)
-_SPLICED_LINE = (
-    "A line was spliced to the terminal, which cannot be followed on a real file system. "
-    "Send the workload's output through `| sed -u ''`."
-)
+_PIPE_IT = "Send the workload's output through `| sed -u ''`."
 _UNWATCHED_MAP = (
     "The stores through a shared map could not be followed. Let setup or the workload make every "
     "file that ends up under the root, either there or in TMPDIR."
@@ -46,14 +39,20 @@ def conclude(session: Session) -> Recorded:
     interpreter, journal = session.interpreter, session.interpreter.journal
     mismatches = _compare(interpreter, Path(interpreter.paths.root))
     ops = journal.recording.ops
-    for index, origin in journal.origins.items():
-        structs.force_setattr(ops[index], "site", session.sites.of(*origin))
+    for index, site in zip(
+        journal.origins, session.sites.of(journal.origins.values()), strict=True
+    ):
+        structs.force_setattr(ops[index], "site", site)
     whole, cut = journal.recording.trace(), session.injected_at or 0
     ended, terminal = session.ended, interpreter.terminal
     if not terminal.saw_all(ended.printed) and not interpreter.cut_short:
-        journal.lose_track(_UNTRACED_LINE)
+        journal.lose_track(
+            "A line reached the terminal through no write that was traced.", _PIPE_IT
+        )
     if terminal.has_unseen and session.paused:  # the caller has counted the operations as they were
-        journal.lose_track(_SPLICED_LINE)
+        journal.lose_track(
+            "A line that is spliced to the terminal cannot be placed here.", _PIPE_IT
+        )
     if terminal.has_unseen:
         whole, cut = with_unseen_lines(whole, ended.printed, cut)
     trace = without_outsiders(whole)

@@ -4,6 +4,7 @@ The first part speaks the `Disk` protocol, which all three can record. The secon
 file functions, which the simulated disk does not offer.
 """
 
+import ast
 import atexit
 import contextlib
 import errno
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -300,6 +302,50 @@ def test_threads_keep_their_own_order_and_lines(recorder):
     assert files_after(trace) == dict.fromkeys("abc", b"01234")
     sites = {op.site.partition(":")[0] for op in trace.ops if not isinstance(op, Ack)}
     assert sites == {"test_conformance.py"}
+
+
+def test_site_of_a_sync_is_the_caller_of_a_helper_that_only_syncs(recorder):
+    def sync(path):
+        os.fsync(os.open(path, os.O_RDONLY))
+
+    def save(fd):
+        os.write(fd, b"new")
+        os.fsync(fd)
+
+    def workload(root, ack):
+        sync(root)
+        save(os.open(root / "f", os.O_WRONLY))
+
+    lines = [int(op.site.partition(":")[2]) for op in trace_of(recorder, workload, {"f": b""}).ops]
+    assert [line - sync.__code__.co_firstlineno for line in lines] == [8, 4, 5]
+
+
+def test_formatting_a_traceback_is_none_of_the_workloads_io(recorder):
+    def workload(root, ack):
+        try:
+            with open(root / "missing"):
+                pass
+        except OSError:
+            ack("FileNotFoundError" in traceback.format_exc())
+        for source in ("a = (", "1 / 0"):
+            with contextlib.suppress(SyntaxError):
+                ast.parse(source)
+        with open(root / "missing"):
+            pass
+
+    result = record(recorder, workload)
+    assert (told(result.trace), result.gaps) == ([("ack", True)], [])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="pathlib learned to copy in Python 3.14")
+def test_pathlib_copies_and_moves(recorder):
+    def workload(root, ack):
+        (root / "d").mkdir()
+        (root / "f").copy(root / "d/g", preserve_metadata=True)
+        (root / "d").copy(root / "e").move_into(root / "d")
+
+    expected = dict.fromkeys(["f", "d/g", "d/e/g"], b"old")
+    assert files_after(trace_of(recorder, workload, {"f": b"old"})) == expected
 
 
 def test_work_after_the_function_returns_is_recorded(recorder):

@@ -16,6 +16,7 @@ import pytest
 
 from faultfs import recorders
 from faultfs.faults import Variant
+from faultfs.recorders.linux import MS_SYNC, RWF_APPEND, RWF_DSYNC
 from faultfs.recorders.modes import ACCESS_ACL, DEFAULT_ACL
 from faultfs.snapshot import read_tree
 from faultfs.trace.operations import Write
@@ -35,8 +36,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's ca
 strace = pytest.mark.needs("strace")
 both = pytest.mark.parametrize("recorder", ["python", pytest.param("strace", marks=strace)])
 
-MS_ASYNC, MS_SYNC = 1, 4
-RWF_DSYNC, RWF_APPEND = 0x2, 0x10
+MS_ASYNC = 1
 
 
 def brief(trace):
@@ -67,6 +67,7 @@ def test_descriptors_of_the_wrong_mode_change_and_sync_nothing(recorder):
 
 
 @both
+@pytest.mark.skipif(not hasattr(os, "copy_file_range"), reason="this build of Python lacks it")
 def test_flags_decide_where_a_write_lands_and_whether_it_syncs(recorder):
     def workload(root, ack):
         fd = os.open(root / "f", os.O_RDWR)

@@ -102,6 +102,8 @@ class Player:
                 return sent, source.tell()
         if name == "lseek" and stat.S_ISDIR(os.fstat(self.fds[first]).st_mode):
             return None  # each file system has its own idea of where a directory ends
+        if name in ("copy_file_range", "pwritev") and not hasattr(os, "copy_file_range"):
+            return None  # this Python was built for an older C library
         if name == "F_SETFL":
             fcntl.fcntl(self.fds[first], fcntl.F_SETFL, *rest)
             return fcntl.fcntl(self.fds[first], fcntl.F_GETFL) & (os.O_APPEND | os.O_SYNC)

@@ -86,9 +86,53 @@ def test_site_is_the_users_line_through_libraries_threads_and_children(recorder)
     assert list(sites) == [f"test_programs.py:{first + line}{child}" for line, child in lines]
 
 
-def test_site_of_a_command_is_its_program_or_on_request_its_frame(recorder):
-    assert recorder("mv a b", {"a": b""}).trace.ops[0].site == "mv"
-    assert recorder("mv a b", {"a": b""}, native_sites=True).trace.ops[0].site.startswith("mv:")
+def test_site_without_debug_information_is_the_program_and_its_call(recorder):
+    for native_sites in (False, True):
+        recorded = recorder(": > a", native_sites=native_sites)
+        assert recorded.trace.ops[0].site == "sh (openat)"
+
+
+def test_calls_of_a_server_are_not_put_down_to_the_line_that_started_it(recorder):
+    def workload(root, ack):
+        server = subprocess.Popen(": > a; read line; : > b", shell=True, stdin=subprocess.PIPE)
+        server.communicate(b"go\n")
+
+    assert [op.site for op in recorder(workload).trace.ops] == ["sh (openat)"] * 2
+
+
+C = """#include <stdio.h>
+static void save(FILE *file) { fputs("x", file);
+    fflush(file); }
+int main(void) { save(fopen("f", "w")); }"""
+GO = """package main
+import "os"
+func save() { os.WriteFile("f", []byte("x"), 0644) }
+func main() { save() }"""
+RUST = """fn save() {
+    let text = "x";
+    std::fs::write("f", text).unwrap(); }
+fn main() { save() }"""
+
+
+@pytest.mark.needs("addr2line")
+@pytest.mark.parametrize(
+    ("name", "source", "build", "site"),
+    [
+        pytest.param("p.c", C, "cc -O2 -g", "p.c:3", marks=pytest.mark.needs("cc")),
+        pytest.param("p.c", C, "cc", "p (save)", marks=pytest.mark.needs("cc")),
+        pytest.param("p.c", C, "cc -s -rdynamic", "p (write)", marks=pytest.mark.needs("cc")),
+        pytest.param("p.go", GO, "go build", "p.go:3", marks=pytest.mark.needs("go")),
+        pytest.param("p.rs", RUST, "rustc -g -O", "p.rs:3", marks=pytest.mark.needs("rustc")),
+    ],
+    ids=["c", "symbols", "stripped", "go", "rust"],
+)
+def test_site_of_native_code_is_its_own_line_or_function(
+    recorder, outside, name, source, build, site
+):
+    (outside / name).write_text(source)
+    subprocess.run([*build.split(), "-o", "p", name], cwd=outside, check=True)
+    (write,) = only(recorder(str(outside / "p"), native_sites=True), Write)
+    assert write.site == site
 
 
 def test_python_that_a_command_starts_gives_its_lines_on_request(recorder):

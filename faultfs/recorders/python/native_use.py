@@ -11,7 +11,7 @@ from typing import Self
 _LONG_AGO = (1, 1)
 
 
-class Tripwire:
+class NativeUse:
     def __init__(self, root: str) -> None:
         self._root, self._moved = root, f"{root}.real"
         self._marks: dict[str, object] = {}

@@ -1,7 +1,9 @@
 """Stops the calls that go round the redirected functions, as far as Python announces them."""
 
+import errno
 import mmap
 import os
+import re
 import socket
 import sys
 from collections.abc import Callable
@@ -9,9 +11,12 @@ from functools import cache
 from typing import Any
 
 from faultfs.recorders.python import descriptors
+from faultfs.recorders.python.names import error
 from faultfs.recorders.python.state import Process
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_NO_SOURCE = re.compile(r"<.*>")
+"""Python looks for a file of such a name to quote a syntax error, and so to format a traceback."""
 _NATIVE_CALLS = frozenset(
     [
         "creat",
@@ -46,6 +51,8 @@ _NATIVE_CALLS = frozenset(
 def _open(process: Process, path: Any, mode: object, flags: int) -> str:
     if isinstance(path, int):
         return "a file object that was made natively" if path in process.table.files else ""
+    if not flags & _WRITING and _NO_SOURCE.fullmatch(os.fsdecode(path)):
+        raise error(errno.ENOENT)
     name = os.path.abspath(os.fsdecode(path))
     if process.names.is_inside(name) or (flags & _WRITING and name != os.devnull):
         return f"the native opening of {process.relative(name)}"
@@ -82,7 +89,7 @@ def _always(what: str) -> Callable[..., str]:
     return lambda *_: what
 
 
-_JUDGES: dict[str, Callable[..., str]] = {
+_OBJECTIONS: dict[str, Callable[..., str]] = {
     "open": _open,
     "mmap.__new__": _map,
     "sqlite3.connect": _connect,
@@ -126,9 +133,9 @@ def install(current: Callable[[], Process | None]) -> None:
     """An audit hook cannot be removed, so this one does nothing while there is no process."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _JUDGES and (process := current()):
+        if event in _OBJECTIONS and (process := current()):
             ours = sys._getframe(1).f_globals.get("__package__") == __package__
-            if not ours and (what := _JUDGES[event](process, *arguments)):
+            if not ours and (what := _OBJECTIONS[event](process, *arguments)):
                 raise process.refusal(what)
 
     sys.addaudithook(hook)

@@ -1,7 +1,7 @@
 """Makes the calls under the root take turns, looks at mapped files, and injects errors.
 
 strace's own injection counts calls per thread and cannot select a directory, so it would also hit
-the dynamic loader, other threads and the terminal. The gate answers each call knowing its path.
+the dynamic loader, other threads and the terminal. The listener answers each call knowing its path.
 strace still records the run, and sees an injected error as it would a real one.
 """
 
@@ -25,16 +25,16 @@ _NEED_NO_LOOK = OPENS | READS | {"mmap"}
 _MMAP_DESCRIPTOR = 4
 
 
-class Gate:
+class Listener:
     def __init__(
         self,
-        listener: int,
+        descriptor: int,
         interpreter: Interpreter,
         mapped: MappedFiles,
         injector: Injector | None,
         pause: Callable[[Recording], None] | None,
     ) -> None:
-        self.listener = listener
+        self.descriptor = descriptor
         self.waiting: list[seccomp.Held] = []
         self._interpreter, self._mapped = interpreter, mapped
         self._injector, self._pause = injector, pause
@@ -42,7 +42,7 @@ class Gate:
         self._since = time.monotonic()
 
     def receive(self) -> None:
-        if held := seccomp.receive(self.listener):
+        if held := seccomp.receive(self.descriptor):
             if not self.waiting and self._turn is None:
                 self._since = time.monotonic()
             self.waiting.append(held)
@@ -76,7 +76,7 @@ class Gate:
             injector.shortener.lift_limit(held.tid)
             if call and task and used:
                 reply = injector.reply(held, call, task, used)
-        if seccomp.answer(self.listener, held, *reply) and call:
+        if seccomp.answer(self.descriptor, held, *reply) and call:
             interpreter.release(call)
             if injector and used:
                 injector.answered(call, used)
