@@ -131,7 +131,8 @@ def attach(
             interpreter.watchers.append(planner.watch)
         if holds_calls:
             interpreter.watchers.append(interruptions.watch)
-        tracer = Tracer(pid, interpreter.traced(), stacks)
+        # A caller that pauses the workload watches the disk itself, where no write can hide.
+        tracer = Tracer(pid, interpreter.traced(), stacks, io_uring=bool(job.pause))
         stack.callback(tracer.close)
         _await_attachment(tracer, interpreter)
         ours.send(b"go")

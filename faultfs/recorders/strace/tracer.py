@@ -23,7 +23,7 @@ def _set(names: Iterable[str]) -> str:
 class Tracer:
     """Attaches to a process, and follows it and its descendants until they are all gone."""
 
-    def __init__(self, pid: int, traced: Iterable[str], stacks: bool) -> None:
+    def __init__(self, pid: int, traced: Iterable[str], stacks: bool, io_uring: bool) -> None:
         program = shutil.which("strace")
         if program is None:
             raise Unavailable(NO_STRACE)
@@ -35,7 +35,8 @@ class Tracer:
         options = ["-f", "-q", "-y", "-xx", "-ttt", "-X", "raw", "-s", str(MAX_WRITE_BYTES)]
         options += ["-e", f"trace={_set(traced)}", "-e", f"raw={_set(UNDECODED)}"]
         options += ["-e", "signal=none", "-e", "verbose=!execve,?execveat,ioctl", *["-k"] * stacks]
-        options += ["-e", "inject=?io_uring_setup:error=ENOSYS"]  # programs then use plain calls
+        if not io_uring:  # programs then use plain calls
+            options += ["-e", "inject=?io_uring_setup:error=ENOSYS"]
         self._process = subprocess.Popen(
             [program, *options, "-o", f"/proc/self/fd/{sink}", "-p", str(pid)],
             stdin=subprocess.DEVNULL,
