@@ -142,7 +142,8 @@ class Supervisor:
 
     def _watch(self, child: Child, seconds: float, measure: bool) -> bool:
         """Wait until `child` exits or its time is up. Say whether any process is left."""
-        deadline, sample_at = time.monotonic() + seconds, 0.0
+        # The first sample waits too, since taking it would double the time of a quick call.
+        deadline, sample_at = time.monotonic() + seconds, time.monotonic() + _SAMPLE_SECONDS
         exit_notice = _exit_notice(child.pid)
         if exit_notice is not None:
             self._poll.register(exit_notice, select.POLLIN)
