@@ -5,19 +5,31 @@ Each item has a line of its own, so that two results can be shown as a diff.
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections import OrderedDict
+from collections.abc import AsyncIterable, Iterable, Set
+from enum import Enum
 from textwrap import indent
 
 from faultfs.errors import UsageError
+from faultfs.processes.calls import completed
 
 MAX_DEPTH = 100
-_ADDRESS = re.compile(r"\bat 0x[0-9a-fA-F]+>")
+_ADDRESS = re.compile(r"\bat 0x[0-9a-fA-F]{6,}")
 _MAX_LINE_LENGTH = 80
 
 
 def text_of(value: object) -> str:
     """Sets and mappings are sorted, and generators are consumed."""
-    return value if isinstance(value, str) else _text(value, 0)
+    if isinstance(value, AsyncIterable):
+        value = completed(_listed(value))
+    if isinstance(value, bytes) and value:
+        return "\n".join(map(repr, value.splitlines(keepends=True)))
+    # An empty string must differ from None, for which the text is what was printed.
+    return value if isinstance(value, str) and value else _text(value, 0)
+
+
+async def _listed(items: AsyncIterable[object]) -> list[object]:
+    return [item async for item in items]
 
 
 def _text(value: object, depth: int) -> str:
@@ -26,7 +38,7 @@ def _text(value: object, depth: int) -> str:
             f"`read` returned data that contains itself, or is over {MAX_DEPTH} levels deep. "
             "Return something flatter."
         )
-    if isinstance(value, str | bytes | int | float | None):
+    if isinstance(value, str | bytes | int | float | Enum | None):
         return repr(value)
     if isinstance(value, bytearray | memoryview):
         return repr(bytes(value))
@@ -34,9 +46,9 @@ def _text(value: object, depth: int) -> str:
         names = [field.name for field in dataclasses.fields(value) if field.compare]
         parts = [f"{name}={_text(getattr(value, name), depth + 1)}" for name in names]
         return _joined(f"{type(value).__name__}(", parts, ")", depth)
-    if isinstance(value, Mapping):
-        pairs = [f"{_text(k, depth + 1)}: {_text(v, depth + 1)}" for k, v in value.items()]
-        return _joined("{", sorted(pairs), "}", depth)
+    if callable(items := getattr(value, "items", None)):  # to iterate would give only the keys
+        pairs = [f"{_text(k, depth + 1)}: {_text(v, depth + 1)}" for k, v in items()]
+        return _joined("{", pairs if isinstance(value, OrderedDict) else sorted(pairs), "}", depth)
     if isinstance(value, Iterable):
         parts = [_text(item, depth + 1) for item in value]
         if isinstance(value, Set):

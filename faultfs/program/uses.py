@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 Kind = Literal["read", "stat", "list", "replace"]
@@ -54,9 +55,12 @@ class Outside:
                 replaced.update(names)
                 continue
             listed = self._children.get(names[1], ()) if kind == "list" else ()
-            for path in (*names, *listed):
+            # What lies in a directory that the workload made or renamed depends on that too.
+            above = () if replaced.intersection(names) else map(str, PurePath(names[1]).parents)
+            for path in (*names, *listed, *above):
                 if path in self._changed and path not in replaced:
-                    verb = "lists" if kind == "list" and path in names else _VERBS[kind]
+                    verb = _VERBS[kind] if path in (*names, *listed) else "looks into"
+                    verb = "lists" if kind == "list" and path in names else verb
                     return (
                         f"The check {verb} {path}, which the workload changed outside the root, "
                         f"where no crash is simulated. {_REMEDY}"

@@ -1,5 +1,5 @@
+import contextlib
 import os
-import select
 import signal
 import socket
 import subprocess
@@ -15,6 +15,14 @@ from faultfs.errors import InconclusiveError
 LONG = 120
 DAEMON = "setsid sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600' & "
 DAEMON += "until [ -e pid ]; do sleep 0.01; done"
+
+
+def wait_until_gone(pid):
+    deadline = time.monotonic() + LONG
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
 
 
 def test_function_runs_in_the_root_with_a_free_port(tmp_path):
@@ -85,21 +93,19 @@ def test_daemon_is_ended_when_the_caller_is_killed(tmp_path):
     while not (tmp_path / "pid").exists():
         assert caller.poll() is None
         time.sleep(0.01)
-    daemon = os.pidfd_open(int((tmp_path / "pid").read_text()))
+    daemon = int((tmp_path / "pid").read_text())
     caller.send_signal(signal.SIGKILL)
     caller.wait()
-    assert select.select([daemon], [], [], LONG)[0]
-    os.close(daemon)
+    wait_until_gone(daemon)
 
 
 def test_call_is_ended_when_its_supervisor_is_killed(tmp_path):
     with processes.Runner("exec sleep 600", tmp_path) as runner:
-        call = os.pidfd_open(runner.start(timeout_seconds=LONG))
+        call = runner.start(timeout_seconds=LONG)
         os.kill(runner.pid, signal.SIGKILL)
         with pytest.raises(InconclusiveError, match="lack of memory"):
             runner.wait()
-    assert select.select([call], [], [], LONG)[0]
-    os.close(call)
+    wait_until_gone(call)
 
 
 def test_long_result_arrives_whole(tmp_path):

@@ -17,6 +17,7 @@ from faultfs.program import checker
 from faultfs.trace.tree import Tree
 from tests.faultfs.processes import dropped
 from tests.faultfs.processes.dropped import DROPPED, HANDLED, broken, sound
+from tests.faultfs.recorders.recording_help import record
 
 LONG = 120
 
@@ -43,6 +44,17 @@ def test_failure_is_not_dropped(tmp_path, call, way):
 @pytest.mark.parametrize("way", HANDLED)
 def test_failure_that_was_handled_is_none(tmp_path, call, way):
     assert call(partial(way, broken), tmp_path) == ""
+
+
+@pytest.mark.parametrize(
+    "recorder", ["python", pytest.param("strace", marks=pytest.mark.needs("strace"))]
+)
+@pytest.mark.parametrize(
+    "way", [dropped.joined_thread, dropped.unread_future, dropped.task_that_is_kept]
+)
+def test_failure_in_a_recorded_workload_is_not_dropped(recorder, way):
+    assert record(recorder, lambda root, ack: way(sound)).failure == ""
+    assert "no good" in record(recorder, lambda root, ack: way(broken)).failure
 
 
 def test_generator_is_refused(tmp_path):

@@ -3,6 +3,7 @@ import os
 import signal
 import sys
 import threading
+from collections import OrderedDict
 from contextlib import closing
 
 import pytest
@@ -54,6 +55,28 @@ def test_read_function_shows_its_result_in_a_fixed_order_or_else_what_it_printed
 
     assert once(read, reads=True).shown == "{\n  'a': [0, 1],\n  'b': {'x', 'y', 'z'},\n}"
     assert once(lambda root: print((root / "f").read_text()), reads=True).shown == "good\n"
+
+
+def test_results_that_differ_are_shown_differently():
+    class Table:
+        def __init__(self, *cells):
+            self.items = {"column": cells}.items
+
+        def __iter__(self):
+            return iter(["column"])
+
+    async def rows(count):
+        for number in range(count):
+            yield number + 10
+
+    orders = [OrderedDict.fromkeys(keys) for keys in ("ab", "ba")]
+    results = [None, "", b"", [], "a", "a\n", b"a", b"a\n", ["a, b"], ["a", "b"], *orders]
+    results += [Table(1), Table(2), rows(1), rows(2), False, 0]
+    with closing(
+        Checker(lambda root: results[(root / "f").read_bytes()[0]], None, reads=True)
+    ) as checker:
+        runs = [checker.run(image(bytes([n])), [], LONG) for n in range(len(results))]
+    assert len({checked.shown for checked in runs if not checked.failed}) == len(results)
 
 
 def test_read_that_returns_only_an_address_is_refused():

@@ -81,6 +81,12 @@ def test_import_from_beside_such_a_file_is_no_listing(log, monkeypatch):
     assert doubts(lambda root, acked: bool(os.listdir(log.parent)), log) != [""]
 
 
+@pytest.mark.needs("strace")
+def test_file_in_a_directory_that_the_workload_renamed_counts(log):
+    assert "looks into" in doubts('cat "$LOG/log"', log.parent)[0]
+    assert doubts('echo 2 > "$LOG/own"; cat "$LOG/own"', log.parent) == [""]
+
+
 def test_without_strace_a_function_is_watched_from_inside(log, monkeypatch):
     monkeypatch.setattr(PathTracer, "attach", lambda *_: None)
     assert "looks up" in doubts(lambda root, acked: log.exists(), log)[0]
