@@ -16,7 +16,7 @@ import swiftstore
 
 STORE = Path(swiftstore.__file__).parent
 MUTATED = (
-    *("engine.log", "recovery.logscan", "recovery.headers", "engine.storage"),
+    *("engine.log", "recovery.logscan", "recovery.tail", "recovery.headers", "engine.storage"),
     *("engine.cache", "engine.pages", "engine.pipeline"),
 )
 # The pipeline's other part is admission: tickets, room and the wording of failures.
