@@ -140,7 +140,9 @@ def _looks_torn(missing: int, ledger: Ledger, crash: Aftermath) -> bool:
     last = records[-1]
     mark = -(-(last.offset + last.size) // BLOCK_BYTES) * BLOCK_BYTES
     is_mark_hit = mark < end and start < mark + _MARK_BYTES
-    return ledger.marked != last.commit or is_mark_hit or crash.power_lost or bool(crash.fault)
+    # The next record's write takes the mark's place, even if it is cut short.
+    is_marked = ledger.marked == last.commit and last.commit + 1 not in ledger.synced_before
+    return not is_marked or is_mark_hit or crash.power_lost or bool(crash.fault)
 
 
 def _check_kept_aside(seen: Observation, crash: Aftermath) -> None:

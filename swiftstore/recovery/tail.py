@@ -44,7 +44,7 @@ class Dropped:
 
 class Tail(NamedTuple):
     synced_count: int
-    """How many records a mark or a head past the replay shows to have been synced."""
+    """How many records a mark or a record past the replay shows to have been synced."""
     damage: DamageError | None = None
     dropped: Dropped | None = None
 
@@ -57,7 +57,8 @@ def read_tail(scan: LogScan) -> Tail:
     witness: Head | None = None
     synced_count, start, end = 0, scan.header.log_bytes, 0
     for head, record in scan.heads_beyond():
-        if record or _opens_a_group(head):
+        # Only a checksum makes a witness: a write that was cut short can give an old head this tag.
+        if record:
             synced_count = max(synced_count, head.synced_count)
             if synced_count > scan.count and not witness:
                 witness = head
@@ -79,11 +80,6 @@ def read_tail(scan: LogScan) -> Tail:
     size = min(end, scan.header.log_bytes) - start
     name = f"{DROPPED_PREFIX}{commit}-{scan.tag:016x}"
     return Tail(synced_count, None, Dropped(commit, start, size, name))
-
-
-def _opens_a_group(head: Head) -> bool:
-    """A write that was cut short has taken the mark's place. Two of its fields say the same."""
-    return head.offset % BLOCK_BYTES == 0 and head.ordinal == head.synced_count + 1
 
 
 def _is_next(scan: LogScan, offset: int) -> bool:

@@ -57,17 +57,27 @@ def test_harm_to_the_mark_alone_costs_nothing():
         assert (bodies(engine, "q"), engine.storage.dropped) == ([b"first", LAST], None)
 
 
-def test_write_that_was_cut_short_vouches_in_place_of_the_mark():
-    engine, disk = start()
-    put(engine, "q", LAST)
-    synced = last_record(disk)
-    disk.inject(DiskFault("enospc", half_first=True))
-    with pytest.raises(swiftstore.StorageError):
-        put(engine, "q", LAST)
-    disk = disk.restart()
-    flip(disk, LOG_FILE, synced.offset + 50)
-    with pytest.raises(DamageError, match="commit 1 is unreadable"):
-        start(disk)
+@pytest.mark.parametrize("written", [1, 8, 12, 20, 32])
+def test_mark_that_was_cut_short_over_an_old_record_is_no_witness(written):
+    engine, disk = start(initial_page_size=64)
+    put(engine, "q", b"a")
+    for _ in range(3):
+        engine.commit(committing(engine))
+    engine.run_interval()
+    put(engine, "q", b"old")
+    offset = last_record(disk).offset
+    old = disk.open(LOG_FILE).read(offset, BLOCK_BYTES)
+    engine.checkpoint()
+    put(engine, "q", b"b")
+    put(engine, "q", b"c")
+    overwrite(disk, LOG_FILE, offset + written, old[written:])
+    assert bodies(start(disk.restart())[0], "q")[-2:] == [b"b", b"c"]
+
+
+def committing(engine):
+    transaction = engine.begin()
+    engine.put(transaction, "q", b"grouped")
+    return transaction
 
 
 def test_mark_costs_no_call_a_second_sync_and_an_idle_sync_makes_it_durable():
