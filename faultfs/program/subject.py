@@ -312,7 +312,9 @@ class ProgramSubject(Subject):
         if self._causes:
             run.advance(None, "shrinking")
             if time.time() < run.explain_by:
+                start = time.time()
                 self._find_native_sites()
+                run.explain_by += time.time() - start  # source lines must not cost the advice
                 # However slow the check is, the shrink gets enough of them to name a file.
                 enough = time.time() + _CHECKS_TO_SHRINK * self.workspace.check_seconds
                 judge.deadline = max(run.explain_by, enough)
