@@ -376,14 +376,17 @@ def test_replay_says_fixed_only_if_the_last_subject_passes_and_none_has_the_caus
     assert replayed(Toy(UNSYNCED), Toy(SAFE, lambda *_: True)).status == "inconclusive"
 
 
-def test_replay_excuses_another_cause_only_if_it_had_a_case_or_has_another_fault():
+def test_replay_excuses_another_cause_only_if_it_had_a_case():
     torn = "t=1 t>f .! f! +1"
     other = replayed(Toy(UNSYNCED), Toy(torn))
     assert (other.status, other.finding.kind) == ("still failing", "corrupt")
     known = {"others": [other.finding.id]}
     assert replayed(Toy(UNSYNCED), Toy(torn), settings=known).status == "fixed"
-    assert replayed(Toy(UNSYNCED), Toy(EMPTIED)).status == "fixed"
-    assert replayed(Toy(UNSYNCED), Toy(EMPTIED), fail_fast=True).status == "inconclusive"
+    emptied = replayed(Toy(UNSYNCED), Toy(EMPTIED))
+    assert (emptied.status, emptied.finding.fault) == ("still failing", "kill")
+    known = {"others": [emptied.finding.id]}
+    hasty = replayed(Toy(UNSYNCED), Toy(EMPTIED), settings=known, fail_fast=True)
+    assert hasty.status == "inconclusive"
 
 
 def test_each_case_knows_the_other_findings_of_its_run():
