@@ -9,6 +9,7 @@ Kind = Literal["read", "stat", "list", "replace"]
 """After `replace`, all that is at the path is the check's own."""
 
 _VERBS = {"read": "reads", "stat": "looks up", "list": "lists the directory of"}
+_SHARED_MEMORY = "/dev/shm"
 _REMEDY = "Keep it under the root, by deriving its path from `root` or $FAULTFS_ROOT."
 
 
@@ -33,6 +34,11 @@ def looked_under(root: str, uses: Iterable[Use]) -> bool:
     return any(is_below(path, root) or (kind, path) == ("list", root) for kind, path in uses)
 
 
+def _matters(path: str) -> bool:
+    """Shared memory that the workload has removed again, as PostgreSQL does, holds no data."""
+    return os.path.dirname(path) != _SHARED_MEMORY or os.path.lexists(path)
+
+
 class Outside:
     """The paths outside the root that the workload changed."""
 
@@ -40,7 +46,7 @@ class Outside:
         """`scratch` holds the root. Links in it change from state to state, and others do not."""
         self._scratch = scratch
         self._resolved: dict[str, tuple[str, str]] = {}
-        self.paths = sorted({self._names(path)[0] for path in paths if os.path.isabs(path)})
+        self.paths = sorted({self._names(path)[0] for path in filter(_matters, paths)})
         self._changed = set(self.paths)
         self._children: dict[str, list[str]] = {}
         for path in self.paths:

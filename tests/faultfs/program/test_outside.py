@@ -8,6 +8,7 @@ import pytest
 
 from faultfs.program.checker import Checker
 from faultfs.program.path_tracer import PathTracer
+from faultfs.program.uses import Outside
 from faultfs.trace.operations import Write
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import ROOT
@@ -85,6 +86,11 @@ def test_import_from_beside_such_a_file_is_no_listing(log, monkeypatch):
 def test_file_in_a_directory_that_the_workload_renamed_counts(log):
     assert "looks into" in doubts('cat "$LOG/log"', log.parent)[0]
     assert doubts('echo 2 > "$LOG/own"; cat "$LOG/own"', log.parent) == [""]
+
+
+def test_shared_memory_that_is_gone_needs_no_watching(tmp_path):
+    gone = [f"/dev/shm/gone-{os.urandom(8).hex()}", str(tmp_path / "gone")]
+    assert Outside(gone, "/scratch").paths == gone[1:]
 
 
 def test_without_strace_a_function_is_watched_from_inside(log, monkeypatch):
