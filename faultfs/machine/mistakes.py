@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from faultfs.errors import FaultfsError, UsageError
 from faultfs.machine.outcomes import outcome_of
 from faultfs.machine.terms import Violation
+from faultfs.processes import memory
 
 Result = TypeVar("Result")
 
@@ -50,6 +51,8 @@ def called(function: Callable[..., Result], /, *args: Any, **keywords: Any) -> R
     try:
         result = function(*args, **keywords)
     except BaseException as error:
+        if memory.is_exhausted(error):
+            raise memory.ran_out("The machine") from None
         # That of `pytest.fail` and `pytest.raises` is no `Exception`, and would end the worker.
         if (pytest := sys.modules.get("pytest")) and isinstance(error, pytest.fail.Exception):
             raise AssertionError(str(error)).with_traceback(error.__traceback__) from None

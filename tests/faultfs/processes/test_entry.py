@@ -9,7 +9,9 @@ import time
 
 import psutil
 import pytest
+from hypothesis.stateful import rule
 
+import faultfs
 from faultfs import cli
 from faultfs.processes import entry
 
@@ -123,3 +125,25 @@ def test_lack_of_memory_in_faultfs_itself_is_inconclusive(monkeypatch, capsys):
     monkeypatch.setattr("faultfs.cli.doctor.main", lambda _: bytearray(1 << 60))
     assert cli.main(["doctor"]) == cli.INCONCLUSIVE
     assert "faultfs ran out of memory" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("where", ["rule", "recovery"])
+def test_machine_that_runs_out_of_memory_has_no_finding(tmp_path, where):
+    class Hungry(faultfs.CrashMachine):
+        model, faults = b"", ("kill",)
+
+        def open(self):
+            return self.disk.open("f", create=True)
+
+        def read(self, file):
+            bytearray(file.size() << 55 if where == "recovery" else 0)
+            return file.read(0, file.size())
+
+        @rule()
+        def add(self):
+            with self.committing(self.model + b"x"):
+                self.store.write(len(self.model), b"x")
+            bytearray(1 << 60 if where == "rule" else 0)
+
+    with pytest.raises((AssertionError, faultfs.InconclusiveError), match="ran out of memory"):
+        faultfs.assert_survives(Hungry, examples=3, out=tmp_path)
