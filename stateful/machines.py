@@ -92,6 +92,12 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
         return observe(store, self.disk)
 
     def check(self, recovered: Observation, crash: Aftermath) -> Loss | None:
+        if crash.fault or crash.damage:
+            self.checked("honest")
+        if crash.noted.shown:
+            self.checked("stable")
+        if crash.noted.copies:
+            self.checked("whole-copies")
         loss = judge(recovered, crash)
         judge_copies(recovered, crash)
         return loss

@@ -10,16 +10,12 @@ from faultfs import Configuration, Cost, Mode, UsageError
 from swiftstore import Settings, SettingsError
 
 _NO_LOSS = "No acknowledged commit is lost."
-
-MODES = {
-    "force-sync": Mode(_NO_LOSS),
-    "group-commit": Mode(_NO_LOSS),
-    "no-sync": Mode(
-        "Power loss can take every commit since the last checkpoint, sync() or close(). "
-        "A killed process loses none."
-    ),
-}
-
+_NO_SYNC_PROMISE = (
+    "Power loss can take every commit since the last checkpoint, sync() or close(). "
+    "A killed process loses none."
+)
+RECORD_HEAD_BYTES = 32
+"""No commit takes less of the log than this."""
 _DELAY_MS = 1
 _COST_SECONDS = 0.2
 _COST_THREADS = (1, 32)
@@ -30,6 +26,27 @@ _LARGEST_SIMULATED = {"checkpoint_size": 256 * 2**20, "initial_page_size": 2**17
 def in_mode(settings: Settings, mode: str) -> Settings:
     delay_ms = (settings.group_commit_delay or _DELAY_MS) if mode == "group-commit" else 0
     return replace(settings, force_sync=mode != "no-sync", group_commit_delay=delay_ms)
+
+
+def modes_at(settings: Settings) -> dict[str, Mode]:
+    delay_ms, log_bytes = settings.group_commit_delay or _DELAY_MS, settings.checkpoint_size
+    # A checkpoint begins once the log has passed its size, so one more group can lie beyond that.
+    most = f"{log_bytes:,} bytes of log, or {log_bytes // RECORD_HEAD_BYTES:,} commits"
+    none = "No acknowledged commit: 0 bytes."
+    return {
+        "force-sync": Mode(_NO_LOSS, setting='force-sync="true"', bound=none),
+        "group-commit": Mode(
+            _NO_LOSS, setting=f'force-sync="true" group-commit-delay="{delay_ms:g}"', bound=none
+        ),
+        "no-sync": Mode(
+            _NO_SYNC_PROMISE,
+            setting='force-sync="false"',
+            bound=f"On power loss, up to {most}, and the group that fills it. On a kill, none.",
+        ),
+    }
+
+
+MODES = modes_at(Settings())
 
 
 def configuration(path: Path) -> Configuration:
@@ -43,7 +60,7 @@ def configuration(path: Path) -> Configuration:
         if settings[name] > largest:
             notes.append(f"{name} is {settings[name]:,}, but was tested at {largest:,}.")
             settings[name] = largest
-    return Configuration(config.settings.mode, settings, notes)
+    return Configuration(config.settings.mode, settings, notes, modes=modes_at(config.settings))
 
 
 def costs(mode: str, configured: Mapping[str, Any] | None, folder: Path) -> list[Cost]:

@@ -1,6 +1,7 @@
 """`faultfs verify`: its rate beside a bare loop, and the time that its cases take."""
 
 import copy
+import math
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import Any
 from ci.bench.harness import Row, command_seconds, interleaved, seconds
 from faultfs import SimDisk, cli
 from faultfs.machine.examples import run_example
-from faultfs.machine.findings import build_case
+from faultfs.machine.findings import CaseBuilder
 from faultfs.machine.verify import Options, examine, job_of
 from faultfs.trace.tree import Tree
 from stateful.machines import SwiftStoreMachine
@@ -61,12 +62,13 @@ def _rate(examples: int) -> float:
 
 def _case_rows(out: Path) -> Iterator[Row]:
     job = job_of(SwiftStoreMachine, Options(plant=_BUG))
-    results = ((number, run_example(job, number)) for number in range(1000))
-    number, witness = next(
-        (n, result.failures[0].witness) for n, result in results if result.failures
-    )
+    results = (run_example(job, number) for number in range(1000))
+    suspect = next(each for result in results for each in result.suspects if each.blame)
+    builder, witness = CaseBuilder(job, math.inf), suspect.witness
     cases: list[Any] = []
-    shrinking = seconds(lambda: cases.append(build_case(job, number, witness)))
+    shrinking = seconds(
+        lambda: cases.append(builder.build(suspect.id, suspect.example, witness)[0])
+    )
     yield Row(f"shrink a case from {len(witness.steps)} steps", shrinking, "s")
     cases[0].save(out / "failing.json")
     cases[0].settings["plant"] = None

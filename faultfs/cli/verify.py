@@ -5,7 +5,6 @@ from pathlib import Path
 
 from faultfs.cli import options
 from faultfs.machine.terms import ALL_FAULTS
-from faultfs.processes.capacity import cores
 
 _NO_SEED = -1
 """Without --seed, the machine's `@seed` counts."""
@@ -49,7 +48,8 @@ def main(args: argparse.Namespace) -> int:
         examples=args.examples,
         plant=args.plant,
         config=args.config,
-        workers=shared.run.workers or cores(),
+        fail_fast=shared.run.fail_fast,
+        workers=shared.run.workers,
         scheduler=shared.run.scheduler,
         shard=shared.run.shard,
         baseline=shared.run.baseline,

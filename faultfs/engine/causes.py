@@ -230,9 +230,7 @@ class Causes:
         """The change that a shrunk crash is put down to, and the operation that makes it."""
         if crash.damage:
             return Change("damage", without_random_parts(crash.damage.path)), None
-        ops, harmed = self.judge.trace.ops, space.harmed(crash)
-        earlier = (i for i in reversed(range(crash.cut)) if not isinstance(ops[i], Sync | Map))
-        culprit = harmed[0] if harmed else next(earlier, None)
+        culprit = culprit_of(space, crash)
         if shared := self._shared and self._shared(space, crash):
             return shared, culprit
         if crash.real is not None:
@@ -280,6 +278,13 @@ class Causes:
     def _question(self, space: Space, crash: Crash) -> Hashable:
         state, promise = self.judge.at_cut(space, crash)
         return self.judge.question(state.digest, promise)
+
+
+def culprit_of(space: Space, crash: Crash) -> int | None:
+    """The first operation that a shrunk crash harms, or else the last before it."""
+    ops, harmed = space.trace.ops, space.harmed(crash)
+    earlier = (i for i in reversed(range(crash.cut)) if not isinstance(ops[i], Sync | Map))
+    return harmed[0] if harmed else next(earlier, None)
 
 
 def _step_back(failing: int, earliest: int, fails: Callable[[int], bool]) -> None:

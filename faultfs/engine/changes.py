@@ -23,7 +23,7 @@ _UUID = re.compile(r"[a-f\d]{8}(?:-[a-f\d]{4}){3}-[a-f\d]{12}", re.IGNORECASE)
 class Change(NamedTuple):
     """What an operation changes. With `error` and `damage`, the fault itself is the cause."""
 
-    aspect: Literal["data", "name", "ack", "start", "error", "damage", "real", "unknown"]
+    aspect: Literal["data", "name", "ack", "start", "error", "damage", "real", "rule", "unknown"]
     file: str = ""
 
 
@@ -37,6 +37,11 @@ def without_random_parts(path: str) -> str:
 
     plain = _UUID.sub("*", _TEMPORARY.sub(r"\1*", path))
     return _WORD.sub(starred, _HASH_FOLDER.sub("*", plain))
+
+
+def in_series(name: str, other: str) -> bool:
+    """Whether two names are equal, or one is the pattern of the numbered files of the other."""
+    return name == other or _DIGITS.sub("*", name) == other or _DIGITS.sub("*", other) == name
 
 
 def patterns(paths: Iterable[str], given: Collection[str] = ()) -> dict[str, str]:

@@ -59,6 +59,12 @@ class Covered:
     cuts: int = 0
     cut_mask: int | None = 0
     own_cuts_tried: int = 0
+    absent_mask: int = 0
+    """Those of `kinds` that were found not to occur. One that was tried counts all the same."""
+
+    @property
+    def kinds_possible(self) -> int:
+        return self.kinds - (self.absent_mask & ~self.kind_mask).bit_count()
 
     @property
     def kinds_tried(self) -> int:
@@ -71,25 +77,32 @@ class Covered:
     def joined(self, other: "Covered | None") -> "Covered":
         other = other or Covered()
         kinds = max(self.kinds, other.kinds), self.kind_mask | other.kind_mask
+        absent = self.absent_mask | other.absent_mask
         if self.cut_mask is None or other.cut_mask is None:
-            return Covered(*kinds, self.cuts + other.cuts, None, self.cuts_tried + other.cuts_tried)
-        return Covered(*kinds, max(self.cuts, other.cuts), self.cut_mask | other.cut_mask)
+            tried = self.cuts_tried + other.cuts_tried
+            return Covered(*kinds, self.cuts + other.cuts, None, tried, absent)
+        cuts = max(self.cuts, other.cuts), self.cut_mask | other.cut_mask
+        return Covered(*kinds, *cuts, absent_mask=absent)
 
     @staticmethod
     def of(row: Coverage) -> "Covered":
         kind_mask = int(row.kind_mask, 16) if row.kind_mask else mask_of(range(row.kinds_tried))
         cut_mask = int(row.cut_mask, 16) if row.cut_mask else None
-        return Covered(row.kinds, kind_mask, row.cuts, cut_mask, row.cuts_tried)
+        absent = int(row.absent_mask or "0", 16)
+        kinds = row.kinds + absent.bit_count()
+        return Covered(kinds, kind_mask, row.cuts, cut_mask, row.cuts_tried, absent)
 
     def row(self, mode: str, fault: str, model: str, with_masks: bool) -> Coverage:
+        absent = self.absent_mask & ~self.kind_mask
         return Coverage(
             mode=mode,
             fault=fault,
             model=model,
-            kinds=self.kinds,
+            kinds=self.kinds_possible,
             kinds_tried=self.kinds_tried,
             cuts=self.cuts,
             cuts_tried=self.cuts_tried,
             kind_mask=f"{self.kind_mask:x}" if with_masks else "",
             cut_mask=f"{self.cut_mask:x}" if with_masks and self.cut_mask is not None else "",
+            absent_mask=f"{absent:x}" if with_masks and absent else "",
         )

@@ -132,7 +132,7 @@ class Explainer:
         if advise_by is not None:
             causes.judge.deadline = advise_by
         for cause, finding in new:  # last, so that an interruption costs no finding
-            _add_advice(causes, cause, finding)
+            add_advice(causes, cause, finding)
             for kept in (tally.findings[finding.id], tally.cases[finding.id].finding):
                 if kept.operations is finding.operations:
                     kept.advice, kept.cut_short = finding.advice, finding.cut_short
@@ -174,7 +174,7 @@ def _complete(finding: Finding, cause: Cause, failing: Sequence[Lane]) -> None:
         finding.summary += " A power loss can do the same."
 
 
-def _add_advice(causes: Causes, cause: Cause, finding: Finding) -> None:
+def add_advice(causes: Causes, cause: Cause, finding: Finding) -> None:
     if cause.change.aspect in ("error", "damage"):
         finding.advice = [FAULTS[finding.fault].advice]
     elif cause.is_shrunk and cause.crash.real is None:
@@ -230,17 +230,21 @@ def _summary(
     elif cause.culprit is None:
         event = "after a crash before the first change"
     else:
-        event = _event(cause, operations[cause.culprit + (cause.culprit >= crash.cut)], lost_count)
+        event = event_words(cause.change.file, crash, cause.culprit, operations, lost_count)
     sentence = f"if {origin.error}, then {event}" if origin.error else event
     return f"{sentence[0].upper()}{sentence[1:]}, {harm}."
 
 
-def _event(cause: Cause, op: Operation, lost_count: int) -> str:
-    file, text = cause.change.file, op.text.partition(" (")[0]
+def event_words(
+    file: str, crash: Crash, culprit: int, operations: Sequence[Operation], lost_count: int
+) -> str:
+    """What `crash` does to the operation that is to blame, as part of a sentence."""
+    op = operations[culprit + (culprit >= crash.cut)]
+    text = op.text.partition(" (")[0]
     is_named = file == op.file or "*" in file or text.endswith(f" {file}")
     place = ", ".join(filter(None, (op.file if is_named else f"{op.file}, as {file}", op.site)))
     words = f"`{text}`" + (f" ({place})" if place else "")
-    if not cause.loses:
-        return f"after a crash {'inside' if cause.crash.partial else 'right after'} {words}"
+    if not (lost_count and crash.fault == "power"):
+        return f"after a crash {'inside' if crash.partial else 'right after'} {words}"
     others = f", along with {counted(lost_count - 1, 'later operation')}" if lost_count > 1 else ""
     return f"if {words} is {op.fate}{others}"

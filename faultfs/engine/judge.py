@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from faultfs.explore import Crash, Space, State
-from faultfs.trace.operations import Trace
+from faultfs.trace.operations import Ack, Trace
 from faultfs.trace.tree import Tree
 
 _LIKELY_PROMISES = 4
@@ -40,6 +40,12 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     error: str = ""
     hung: bool = False
     """It ran out of time. That is a finding only once it has done so with the whole limit."""
+    died: bool = False
+    """It took its process down with it."""
+    origin: str = ""
+    """Tells apart the failures that name no guarantee, such as by the assertion that failed."""
+    commits: int = 0
+    """How many acknowledged commits are gone, if the subject says."""
     refused: bool = False
     """Recovery itself turned the files down, which is right if they were damaged."""
 
@@ -89,6 +95,10 @@ class Judge(ABC):
             yield 0
         yield from range(promise - 2, 0, -1)
 
+    def first_acknowledgement(self) -> int | None:
+        """How many operations came before anything was promised."""
+        return next((i for i, op in enumerate(self.trace.ops) if isinstance(op, Ack)), None)
+
     def look_at_clock(self) -> None:
         if time.time() > self.deadline:
             raise OutOfTime
@@ -132,10 +142,14 @@ class Judge(ABC):
         return replace(failure, kind="lost" if is_lost else "corrupt")
 
     def at_cut(self, space: Space, crash: Crash) -> tuple[State, int]:
-        """The state that `crash` leaves, and the last promise that held at its cut."""
+        """The state that `crash` leaves, and the last promise at its cut that it breaks, if any."""
         image = space.image(crash)
         state = State(crash, image, image.digest(), range(crash.cut, crash.cut + 1))
-        return state, self.promises(state)[-1]
+        promises = self.promises(state)
+        for promise in reversed(promises) if len(promises) > 1 else ():
+            if self.ask(lambda: image, state.digest, promise, in_time=False):
+                return state, promise
+        return state, promises[-1]
 
     def result(self, space: Space, crash: Crash, thorough: bool = False) -> Failure | None:
         """`classified`, for one crash at its own cut."""

@@ -85,6 +85,10 @@ class Subject(ABC):
         """A task has hung or killed its worker. That must end as a finding or a doubt."""
         run.tally.doubts.append(f"A worker {died.reason}.\n{died.stack}".strip())
 
+    def fraction_done(self, run: "Run") -> float | None:
+        """How far the search has come, if the subject has a budget of its own."""
+        return None
+
     @abstractmethod
     def explain(self, run: "Run") -> None:
         """Turn the failures into cases by `run.explain_by`, or sooner if that has passed."""
@@ -193,7 +197,7 @@ class Run:
     def _show_progress(self) -> None:
         self._notice_failure()
         covered = self.tally.coverage.values()
-        kinds, tried = sum(c.kinds for c in covered), sum(c.kinds_tried for c in covered)
+        kinds, tried = sum(c.kinds_possible for c in covered), sum(c.kinds_tried for c in covered)
         text, elapsed = counted(self.tally.check_count, "state"), self.elapsed_seconds
         fraction = elapsed / self.options.seconds if self.options.seconds else None
         if 0 < tried < kinds:
@@ -203,7 +207,7 @@ class Run:
             if not self.options.seconds and elapsed > self._estimate_due_seconds:
                 self._estimate_due_seconds *= 2  # a log has no progress bar, and must not fill up
                 self.advance(fraction, text, announce=f"{text}.")
-        self.advance(fraction, text)
+        self.advance(self._subject.fraction_done(self) or fraction, text)
 
     def _report(self) -> Report:
         has_failed = self.tally.findings or +self.tally.unexplained  # and was not merely slow

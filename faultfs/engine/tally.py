@@ -203,6 +203,8 @@ def _model_rank(name: str) -> int:
 def _order(finding: Finding) -> tuple[int, ...]:
     model = min(map(_model_rank, finding.models), default=0)
     size = finding.steps, model, len(finding.operations)
+    if finding.causes:
+        return finding.example or 0, *size
     return rank(finding.fault), bool(finding.cut_short), finding.example or 0, *size
 
 
@@ -211,6 +213,8 @@ def _position(finding: Finding) -> tuple[int, str, int, str]:
 
 
 def _joined(first: Finding, other: Finding) -> Finding:
+    if first.causes:  # only the first example of a machine's cause is shrunk, so only it counts
+        return replace(first, states=first.states + other.states)
     models = first.models + other.models * (other.fault == first.fault)
     return replace(
         first,

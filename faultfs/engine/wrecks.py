@@ -8,7 +8,7 @@ from faultfs.engine.judge import Judge, OutOfTime
 from faultfs.engine.tally import Tally
 from faultfs.explore import GARBAGE, Crash, Kill
 from faultfs.report.schema import Evidence
-from faultfs.trace.operations import Ack, Chmod, Map, Sync, Trace
+from faultfs.trace.operations import Ack, Chmod, Map, Sync
 from faultfs.trace.tree import BLOCK, ROOT, Directory, File, Tree, blocks_in
 
 MAX_WRECKS = 400
@@ -84,7 +84,7 @@ def challenge(judge: Judge, tally: Tally, remedy: str, is_exempt: bool = False) 
         f"what it recovers. {remedy}"
     )
     try:
-        gap = _durability_gap(trace, lambda: rejects(trace.base))
+        gap = _durability_gap(judge, lambda: rejects(trace.base))
         tally.need("durability", Evidence(not gap, gap, required=False))
         can_fail = is_exempt or rejects_any(wrecks(trace.base, final.image))
     except OutOfTime:
@@ -92,9 +92,9 @@ def challenge(judge: Judge, tally: Tally, remedy: str, is_exempt: bool = False) 
     tally.need(CAN_FAIL, Evidence(can_fail, missing))
 
 
-def _durability_gap(trace: Trace, rejects_setup: Callable[[], bool]) -> str:
+def _durability_gap(judge: Judge, rejects_setup: Callable[[], bool]) -> str:
     """Consistent is not durable. Say why this trace tests only the first, if it does."""
-    first_ack = next((i for i, op in enumerate(trace.ops) if isinstance(op, Ack)), None)
+    trace, first_ack = judge.trace, judge.first_acknowledgement()
     if first_ack is None:
         return "durability: nothing was acknowledged, so no loss could be noticed"
     if not rejects_setup():

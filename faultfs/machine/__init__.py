@@ -1,7 +1,7 @@
 """Crash tests of a store, written as a Hypothesis state machine.
 
 The user's side is `base`, `terms` and `testing`. A `history` runs `steps` on a simulated disk, and
-`sweep` cuts it everywhere. `examples` chooses the histories, `shrink` reduces a failing one,
-`verify` spreads the work and gathers the report, and `replay` runs a saved case. Only
-`hypothesis_api` imports Hypothesis.
+`sweep` and `judge` hand it to the engine to be cut everywhere. `examples` chooses the histories,
+`gather` tallies them, `findings` makes cases of what fails, and `subject` ties these to the
+engine's run. Only `hypothesis_api` imports Hypothesis.
 """

@@ -7,7 +7,6 @@ from random import Random
 from types import FunctionType
 from typing import Any
 
-from faultfs import documents
 from faultfs.errors import UsageError
 from faultfs.machine import hypothesis_api, values
 from faultfs.machine.base import Machine
@@ -106,7 +105,7 @@ class Arguments:
         return hypothesis_api.take_member(self._machine, bundle, member)
 
     def _draw(self, name: str, strategy: Strategy, logged: Any) -> Drawn:
-        choices = logged and documents.typed(values.decode(logged["drawn"]), tuple, "The case")
+        choices = values.choices_of(logged) if logged else ()
         with _between_steps(self._machine, f"The strategy for {name} in {self._step.rule}()"):
             if logged:
                 drawn, draws = hypothesis_api.draw_again(choices, strategy, self._machine)

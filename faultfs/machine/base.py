@@ -1,5 +1,6 @@
 """What a machine defines, and what its rules call. docs/machines.md is the manual."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -64,6 +65,8 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
     crashes_creation: ClassVar[bool] = True
     """Otherwise each history begins with a store that was created earlier, and is durable."""
     max_steps: ClassVar[int] = 24
+    check_repairs: ClassVar[bool] = False
+    """Recovery rightly makes a sound store of any files, so no wrecked state needs to fail."""
     timeout_seconds: ClassVar[float] = 5
     """A step or a recovery that takes longer has hung."""
 
@@ -77,6 +80,7 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
     model: Any = None
     """For `committing`: what `read` should return now. Set it to that of an empty store."""
     _journal: Journal
+    _checked: set[str]
 
     # What the user defines
 
@@ -91,6 +95,9 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
     def check(self, recovered: Observation, crash: Aftermath) -> Loss | None:
         """Raise `Violation` unless this crash may leave `recovered`. Change neither argument."""
         versions: _Versions = crash.noted
+        self.checked("durable")
+        if versions.adopted:
+            self.checked("stable")
         if recovered in versions.possible:
             return None
         expected = " or ".join(dict.fromkeys(map(repr, versions.possible)))
@@ -149,12 +156,16 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
         self.note(_Versions((new,), before.older + before.possible))
 
     def note(self, snapshot: object) -> None:
-        """From here on, a crash is checked against `snapshot`, which must never change."""
-        self._journal.note(snapshot)
+        """From here on, a crash is checked against `snapshot`. Only containers are copied."""
+        self._journal.note(_frozen(snapshot))
 
     def ack(self, value: object = None) -> None:
         """Put an acknowledgement, a JSON value, into the trace and into `Aftermath.acked`."""
-        self._journal.ack(value)
+        self._journal.ack(_frozen(value))
+
+    def checked(self, guarantee: str) -> None:
+        """Say that this state puts `guarantee` to the test, if only some states do."""
+        self._checked.add(guarantee)
 
     def restart(self) -> NoReturn:
         """End this rule and the process. The store is opened again, on a disk that works."""
@@ -196,6 +207,13 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
     def _note_empty_model(self) -> None:
         if self._journal.known.noted is None:
             self.note(_Versions((deepcopy(self.model),)))
+
+
+def _frozen(value: object) -> object:
+    """A list that a rule goes on to change would change what was promised at earlier cuts."""
+    parts = value if type(value) is tuple else (value,)
+    is_mutable = any(isinstance(part, list | dict | set | bytearray | deque) for part in parts)
+    return deepcopy(value) if is_mutable else value
 
 
 Machine = BaseMachine[Any, Any]

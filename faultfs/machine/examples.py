@@ -4,26 +4,30 @@ An example depends only on the seed and its number, so any worker or shard gives
 """
 
 import time
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from random import Random
 from typing import cast
 
+from faultfs.engine.tally import Tally
+from faultfs.engine.wrecks import CAN_FAIL, challenge
+from faultfs.explore import Kill
+from faultfs.faults import ERRORS
+from faultfs.machine.gather import Gatherer, Result
 from faultfs.machine.generate import HistoryGenerator
 from faultfs.machine.history import History
 from faultfs.machine.hypothesis_api import Statistics, current_draws, maximize
 from faultfs.machine.job import FIRST_LONG_EXAMPLE, Job
-from faultfs.machine.journal import PowerCycle
-from faultfs.machine.outcomes import Symptom, Witness, outcome_of, symptom_of
+from faultfs.machine.judge import CycleJudge
+from faultfs.machine.outcomes import Symptom, Witness
 from faultfs.machine.runner import Runner
-from faultfs.machine.search import Search, reproduce, run_steps
-from faultfs.machine.steps import OPEN, Step, Steps, fault_of
-from faultfs.machine.sweep import Judged, SweepSpec, sweep
-from faultfs.machine.terms import Loss, Violation
+from faultfs.machine.search import reproduce, run_steps
+from faultfs.machine.steps import OPEN, Step, Steps
+from faultfs.machine.sweep import SweepSpec
+from faultfs.machine.tour import tour
 from faultfs.machine.values import call_text
 from faultfs.recorders.simdisk.faults import CALLS, FaultKind
+from faultfs.report.schema import Evidence
 from faultfs.text import printable
 
 _VARIATIONS = (
@@ -36,53 +40,58 @@ _LENGTHS = (0.15, 0.3, 0.5, 0.5, 0.75, 1)
 _BRANCHES, _ERROR_BRANCHES, _FORGOTTEN_SYNCS = 3, 4, 2
 _CLIMB_TURNS, _CLIMB_CASES_PER_TURN, _MAX_CLIMB_CASES = 8, 25, 800
 _POWER_STATES, _BRANCH_POWER_STATES, _DAMAGE_STATES = 40, 10, 60
-
-
-@dataclass
-class Failure:
-    witness: Witness
-    """Replayed, and with no fault that it can plainly do without."""
-    seen_under: str
-    states: int
-
-
-@dataclass
-class Result:
-    histories: int = 0
-    cut_points: int = 0
-    rules: set[str] = field(default_factory=set)
-    """Those that ran. The next two say whether any of them did so."""
-    wrote: bool = False
-    acknowledged: bool = False
-    digests: set[int] = field(default_factory=set)
-    states_by_fault: Counter[str] = field(default_factory=Counter)
-    cuts_by_phase: Counter[str] = field(default_factory=Counter)
-    models: set[str] = field(default_factory=set)
-    devices: set[str] = field(default_factory=set)
-    failures: list[Failure] = field(default_factory=list)
-    unrepeatable: list[Symptom] = field(default_factory=list)
-    commits_lost_max: int = 0
-    allowed: set[tuple[str, str]] = field(default_factory=set)
-    """The faults and guarantees under which the mode allowed a loss."""
-    loss: Witness | None = None
-    statistics: Statistics = field(default_factory=Statistics)
+_PHASE_STATES = 8
+_ROUNDS_BETWEEN_TOURS = 8
+_CHALLENGED_HISTORIES = 8
+_CHECK_REPAIRS = "If it rightly repairs whatever it finds, give the machine `check_repairs = True`."
 
 
 def run_example(job: Job, number: int, stop_at_call: int | None = None) -> Result:
-    return job.run(number, lambda runner: _Example(job, runner, number).run(), stop_at_call)
+    def work(runner: Runner) -> Result:
+        return _Example(Gatherer(job, runner, number, Random(f"{job.seed}/{number}"))).run()
+
+    return job.run(number, work, stop_at_call)
 
 
 def first_failure(job: Job, number: int) -> Witness | None:
     """Run an example only up to its first failure, and return that if its steps repeat it."""
+    job = replace(job)  # the code under test may have changed, and so may its tours
 
     def work(runner: Runner) -> Witness | None:
         try:
-            _ExampleUntilFailure(job, runner, number).run()
+            _Example(_UntilFailure(job, runner, number, Random(f"{job.seed}/{number}"))).run()
         except _Failed as failed:
             return reproduce(runner, failed.args[0])
         return None
 
     return job.run(number, work)
+
+
+def challenge_check(job: Job, example: int) -> Tally:
+    """Give wrecked states to the check, in the mode of `example`, until it has shown all it can."""
+
+    def work(runner: Runner) -> Tally:
+        tally, random = Tally(), Random(job.seed)
+        for _ in range(_CHALLENGED_HISTORIES):
+            generator = HistoryGenerator(job, list(runner.rules.rules), random)
+            with History(runner) as history:
+                generator.begin(history)
+                generator.extend(history, job.max_steps)
+            if history.failure:
+                tally.need(CAN_FAIL, Evidence(True, ""))
+                continue
+            runner.use_setup(history.setup)
+            cycle = history.journal.cycles[0]
+            judge = CycleJudge(runner, history.steps, history.journal, cycle, Kill(cycle.trace))
+            is_shown = job.machine.check_repairs or (
+                CAN_FAIL in tally.evidence and tally.evidence[CAN_FAIL].seen
+            )
+            challenge(judge, tally, _CHECK_REPAIRS, is_shown)
+            if all(evidence.seen for evidence in tally.evidence.values()):
+                break
+        return tally
+
+    return job.run(example, work)
 
 
 def variations(job: Job) -> list[str]:
@@ -91,53 +100,93 @@ def variations(job: Job) -> list[str]:
     return [v for v in _VARIATIONS if v in job.faults or (crashes and v in ("sweep", "again"))]
 
 
+def fewest_examples(job: Job) -> int:
+    """Of each mode. With fewer, some kind of state might not come up."""
+    return len(variations(job)) * (2 if job.machine.phases else 1)
+
+
 class _Example:
-    def __init__(self, job: Job, runner: Runner, number: int) -> None:
-        self._job, self._runner, self._number = job, runner, number
-        self._random = Random(f"{job.seed}/{number}")
-        self._generator = HistoryGenerator(job, list(runner.rules.rules), self._random)
-        self._result = Result()
-        self._first_failures: dict[tuple[Symptom, str], Steps] = {}
-        self._failing_states: Counter[tuple[Symptom, str]] = Counter()
-        self._loss: Witness | None = None
-        self._states: set[tuple[str, int]] = set()
+    def __init__(self, gatherer: Gatherer) -> None:
+        self._gatherer, self._random = gatherer, gatherer.random
+        self._job, self._runner, self._number = gatherer.job, gatherer.runner, gatherer.example
+        self._generator = HistoryGenerator(self._job, list(self._runner.rules.rules), self._random)
 
     def run(self) -> Result:
-        started = time.monotonic()
+        started, job, gatherer = time.monotonic(), self._job, self._gatherer
         if self._number < 0:
-            self._count_history(run_steps(self._runner, self._job.earlier[self._number][1]))
-        elif self._job.configuration and self._number >= FIRST_LONG_EXAMPLE:
-            self._long(self._job.configuration.steps, self._job.configuration.states)
+            gatherer.count(run_steps(self._runner, job.earlier[self._number][1]))
+        elif job.configuration and self._number >= FIRST_LONG_EXAMPLE:
+            self._long(job.configuration.steps, job.configuration.states)
         else:
-            self._short(self._variation())
+            self._take_turn()
             self._climb()
-        result, draws = self._result, current_draws()
-        example = bool(self._first_failures), time.monotonic() - started, draws.events
-        result.statistics.add(Statistics([example], draws.scores))
-        result.digests = self._runner.digests.copy()  # the replays below are not new states
-        result.states_by_fault.update(fault for fault, _ in self._states)
-        for (symptom, fault), steps in self._first_failures.items():
-            if witness := reproduce(self._runner, steps):
-                simplest = Search(self._job, self._runner, witness.outcome.symptom).attribute(
-                    witness
-                )
-                result.failures.append(
-                    Failure(simplest, fault, self._failing_states[symptom, fault])
-                )
-            else:
-                result.unrepeatable.append(symptom)
-        if self._loss:
-            # A long history is slow to replay, and its loss is shown only if no short one has any.
-            replayed = partial(reproduce, self._runner, self._loss.steps, allowed=True)
-            result.loss = self._loss if self._number >= FIRST_LONG_EXAMPLE else replayed()
-        return result
+        draws = current_draws()
+        example = gatherer.has_failed, time.monotonic() - started, draws.events
+        gatherer.result.statistics.add(Statistics([example], draws.scores))
+        return gatherer.finish()
 
-    def _variation(self) -> str:
-        job = self._job
-        names = variations(job)
+    def _take_turn(self) -> None:
+        job, names = self._job, variations(self._job)
         turn, mode = divmod(self._number, len(job.modes))
         # The modes start at different variations, so that the first few examples try them all.
-        return names[(turn + mode * len(names) // len(job.modes)) % len(names)]
+        index = (turn + mode * len(names) // len(job.modes)) % len(names)
+        tours, round_ = divmod(turn // len(names), _ROUNDS_BETWEEN_TOURS)
+        name = names[index]
+        if self._gatherer.phases and round_ == 1 and name != "again" and names.index(name) == index:
+            self._in_every_phase(name, tours)
+        else:
+            self._short(name)
+
+    def _in_every_phase(self, variation: str, number: int) -> None:
+        """Chance would seldom bring a rare phase and each fault together."""
+        gatherer, seen = self._gatherer, set[str]()
+        for base in tour(self._job, self._runner, number):
+            if base.failure:
+                gatherer.count(run_steps(self._runner, tuple(base.steps)))
+                return
+            seen |= base.journal.phases()
+            if variation in ERRORS:
+                self._errors_in_phases(base, cast("FaultKind", variation))
+            else:
+                self._crashes_in_phases(base, variation)
+        if variation != "sweep":
+            gatherer.absent[variation] = seen - gatherer.tried[variation]
+
+    def _errors_in_phases(self, base: History, kind: FaultKind) -> None:
+        tried = self._gatherer.tried[kind]
+        waiting = set(self._gatherer.phases) - tried
+        while found := self._generator.with_fault_in(base, kind, waiting):
+            prefix, phases = found
+            history = self._branch(prefix, self._after(kind), kind, _PHASE_STATES, sampled=True)
+            # A machine that marks a phase once it is over does not mark one that has failed.
+            tried |= phases if any(done.hit for done in history.done) else set()
+            waiting -= phases | tried
+
+    def _crashes_in_phases(self, base: History, variation: str) -> None:
+        gatherer, fault = self._gatherer, "recovery" * (variation == "recovery")
+        specs = [self._damage_spec()] if variation == "damage" else self._crash_specs(0)
+        places = [
+            (index, cut, cycle.phases_at(cut))
+            for index, cycle in enumerate(base.journal.cycles)
+            for span in cycle.spans
+            if not fault or base.done[span.step].recovers
+            for cut in range(span.first + 1, span.last + 1)
+        ]
+        for spec in specs:
+            at: list[tuple[int, int]] = []
+            for phase in gatherer.phases:
+                inside = [(index, cut) for index, cut, phases in places if phase in phases]
+                if inside and phase not in gatherer.tried[fault or spec.fault]:
+                    at += self._random.choices(inside, k=_PHASE_STATES)
+            if at:
+                gatherer.sweep(base, [(replace(spec, at=tuple(at)), 0)], fault)
+
+    def _damage_spec(self) -> SweepSpec:
+        device = self._random.choice(self._job.machine.devices)
+        return SweepSpec("damage", "", device, _DAMAGE_STATES)
+
+    def _after(self, kind: FaultKind) -> Callable[[History], None]:
+        return self._generator.go_on_after_failed_sync if kind == "fsync" else self._after_error
 
     def _short(self, variation: str) -> None:
         random, generator = self._random, self._generator
@@ -151,12 +200,13 @@ class _Example:
             with_creation = self._number < len(self._job.modes) or random.random() < 0.25
             self._sweep_crashes(base, 0, _POWER_STATES, power_skips_creation=not with_creation)
         elif variation == "damage":
-            spec = SweepSpec("damage", "", random.choice(self._job.machine.devices), _DAMAGE_STATES)
-            self._sweep(base, [(spec, 0)])
-        elif variation in ("again", "recovery"):
+            self._gatherer.sweep(base, [(self._damage_spec(), 0)], "")
+        elif variation == "again":
             for _ in range(_BRANCHES):
-                go_on = self._after_crash if variation == "again" else self._during_recoveries
-                self._branch(generator.with_crash(base), go_on)
+                self._branch(generator.with_crash(base), self._after_crash, "")
+        elif variation == "recovery":
+            for _ in range(_BRANCHES):
+                self._branch(generator.with_crash(base), self._during_recoveries, variation)
         else:
             self._errors(base, cast("FaultKind", variation))
 
@@ -175,14 +225,14 @@ class _Example:
             with History(self._runner) as history:
                 generator.begin(history)
                 generator.extend(history, job.max_steps)
-            self._count_history(history)
+            self._gatherer.count(history)
             for label, score in current_draws().scores.items():
                 if not history.failure and (label not in best or score > best[label][0]):
                     best[label] = score, history
 
         maximize((job.seed, self._number), cases, generate)
         for label, (score, history) in best.items():
-            self._result.statistics.add(Statistics([], {label: score}))
+            self._gatherer.result.statistics.add(Statistics([], {label: score}))
             self._sweep_crashes(history, 0, _POWER_STATES, power_skips_creation=True)
 
     def _errors(self, base: History, kind: FaultKind) -> None:
@@ -192,19 +242,18 @@ class _Example:
         prefixes = [generator.with_fault(base, kind) for _ in range(_ERROR_BRANCHES)]
         if kind != "capacity":
             prefixes.append(generator.with_swallowed_fault(base, kind))
-        go_on = generator.go_on_after_failed_sync if kind == "fsync" else self._after_error
         for prefix in filter(None, prefixes):
-            self._branch(prefix, go_on)
+            self._branch(prefix, self._after(kind), kind)
         if kind == "fsync":
             for prefix in generator.with_forgotten_syncs(base, _FORGOTTEN_SYNCS):
-                self._branch(prefix, lambda history: None, _POWER_STATES)
+                self._branch(prefix, lambda history: None, kind, _POWER_STATES)
 
     def _long(self, rules: int, states: int) -> None:
         base = self._base(rules, crash_rate=2 / rules)
         if not base.failure:
             share = max(2, states // len(base.journal.cycles) // len(self._job.crash_kinds))
             specs = self._crash_specs(share)
-            self._sweep(base, [(replace(spec, sampled=True), 0) for spec in specs])
+            self._gatherer.sweep(base, [(replace(spec, sampled=True), 0) for spec in specs], "")
 
     def _after_crash(self, history: History) -> None:
         self._generator.extend(history, self._random.randint(1, 5), crash_rate=0.1)
@@ -226,30 +275,28 @@ class _Example:
         if self._job.settings.verbose:
             calls = (call_text(step.rule, step.args) for step in history.steps if step.is_rule)
             print(printable("\n  ".join([f"Example {self._number}:", *calls])), flush=True)
-        self._count_history(history)
+        self._gatherer.count(history)
         return history
 
     def _branch(
-        self, prefix: Steps, go_on: Callable[[History], None], states: int = _BRANCH_POWER_STATES
-    ) -> None:
+        self,
+        prefix: Steps,
+        go_on: Callable[[History], None],
+        fault: str,
+        states: int = _BRANCH_POWER_STATES,
+        sampled: bool = False,
+    ) -> History:
+        """Its states count toward `fault`, if that has really come."""
         with History(self._runner) as history:
             history.run(prefix[:-1]).perform(prefix[-1], self._random)
             go_on(history)
-        self._count_history(history)
+        self._gatherer.count(history)
+        if fault in ERRORS and not any(step.fault for step in history.steps):
+            fault = ""
         if not history.failure:
-            self._sweep_crashes(history, len(prefix) - 1, states)
-
-    def _count_history(self, history: History) -> None:
-        self._result.histories += 1
-        for step, done in zip(history.steps, history.done, strict=True):
-            if step.is_rule and not done.rejected:
-                self._result.rules.add(step.rule)
-                self._result.wrote |= done.wrote
-                self._result.acknowledged |= done.acknowledged
-        self._result.commits_lost_max = max(self._result.commits_lost_max, history.commits_lost_max)
-        if history.failure:
-            steps = tuple(history.steps)
-            self._fail(history.failure, fault_of(steps, self._job.faults), lambda: steps)
+            specs = [replace(spec, sampled=sampled) for spec in self._crash_specs(states)]
+            self._gatherer.sweep(history, [(spec, len(prefix) - 1) for spec in specs], fault)
+        return history
 
     def _crash_specs(self, states: int) -> list[SweepSpec]:
         return [
@@ -264,55 +311,14 @@ class _Example:
     ) -> None:
         skipped = len(history.setup) + 1 if power_skips_creation else since_step
         specs = self._crash_specs(states)
-        self._sweep(history, [(x, skipped if x.fault == "power" else since_step) for x in specs])
-
-    def _sweep(self, history: History, specs: list[tuple[SweepSpec, int]]) -> None:
-        cuts: dict[int, tuple[PowerCycle, set[int]]] = {}
-        for spec, since_step in specs:
-            for judged in sweep(history, spec, self._random, since_step):
-                cuts.setdefault(id(judged.cycle), (judged.cycle, set()))[1].update(
-                    judged.state.cuts
-                )
-                self._count(judged)
-            if spec.fault == "power" and cuts:
-                self._result.models.add(spec.model)
-                self._result.devices.add(str(spec.device))
-        for cycle, positions in cuts.values():
-            self._result.cut_points += len(positions)
-            for phase in {phase for phase, _ in cycle.marks}:
-                inside = {cut for name, span in cycle.marks if name == phase for cut in span}
-                self._result.cuts_by_phase[phase] += len(inside & positions)
-
-    def _count(self, judged: Judged) -> None:
-        crash, verdict, result = judged.crash, judged.verdict, self._result
-        fault: str = "damage" if crash.damage else crash.crashes[-1]
-        if crash.fault and not crash.damage:
-            fault = crash.fault.kind
-        elif (len(crash.crashes) > 1 or crash.shown) and not crash.damage:
-            fault = "recovery" if "recovery" in self._job.faults else fault
-        self._states.add((fault, judged.state.digest))
-        if isinstance(verdict, Loss):
-            result.commits_lost_max = max(result.commits_lost_max, verdict.commits)
-            by_power = crash.power_lost and "power" in self._job.faults
-            result.allowed.add(("power" if by_power else fault, verdict.guarantee))
-            if self._loss is None and not crash.fault and not crash.damage:
-                self._loss = Witness(outcome_of(verdict), judged.steps())
-        elif verdict is not None:
-            self._fail(verdict, fault, judged.steps)
-
-    def _fail(self, error: Exception, fault: str, steps: Callable[[], Steps]) -> None:
-        if isinstance(error, Violation):
-            self._result.commits_lost_max = max(self._result.commits_lost_max, error.commits)
-        key = symptom_of(error), fault
-        self._failing_states[key] += 1
-        if key not in self._first_failures:
-            self._first_failures[key] = steps()
+        starts = [(spec, skipped if spec.fault == "power" else since_step) for spec in specs]
+        self._gatherer.sweep(history, starts, "")
 
 
 class _Failed(Exception):
     """Its argument is the steps."""
 
 
-class _ExampleUntilFailure(_Example):
-    def _fail(self, error: Exception, fault: str, steps: Callable[[], Steps]) -> None:
-        raise _Failed(steps())
+class _UntilFailure(Gatherer):
+    def fail(self, symptom: Symptom, fault: str, cause: object, steps: Steps, states: int) -> None:
+        raise _Failed(steps)

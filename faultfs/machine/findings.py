@@ -1,100 +1,188 @@
-"""Turns a witness into a shrunk case, and tells it in words."""
+"""Turns a witness into a shrunk and confirmed case, with its file, its models and its advice."""
 
-from collections.abc import Iterator
+import time
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
 
 from faultfs import documents
 from faultfs.engine.case import Case, pack
-from faultfs.engine.words import describe
-from faultfs.explore import Crash
-from faultfs.machine import values
-from faultfs.machine.history import Done, History
+from faultfs.engine.findings import add_advice, confirm, event_words, finding_id
+from faultfs.engine.judge import Failure
+from faultfs.engine.tally import Tally
+from faultfs.engine.words import operations
+from faultfs.explore import space_of
+from faultfs.faults import FAULTS, NO_FAULT
+from faultfs.machine.blame import IN_A_RULE, Blame, blame_of, culprit_in, phases_of
+from faultfs.machine.history import History
 from faultfs.machine.hypothesis_api import current_draws, with_notes
 from faultfs.machine.isolation import dies
 from faultfs.machine.job import Job
-from faultfs.machine.journal import PowerCycle
 from faultfs.machine.outcomes import Witness
 from faultfs.machine.runner import Runner
-from faultfs.machine.search import Search, reproduce, witness_of
-from faultfs.machine.shrink import shrink
-from faultfs.machine.steps import EVICT, OPEN, Step, Steps, fault_of, final_cut, saved
-from faultfs.models import DEFAULT_DEVICE
-from faultfs.report import schema
+from faultfs.machine.search import Search, blame_for, reproduce, traced, witness_of
+from faultfs.machine.shrink import Shrunk, shrink
+from faultfs.machine.steps import Step, Steps, fault_of, final_cut, saved
+from faultfs.machine.words import operations_of, step_lines
+from faultfs.report.schema import Finding, Kind
 from faultfs.report.verdict import identity
 
-_FAMILIES = dict.fromkeys(("short", "enospc", "eio", "capacity"), "error")
-"""Code that mishandles one of these errors mostly mishandles the others in the same line."""
+SHRINK_CUT_SHORT = "The shrink was cut short, so the case may hold more than it needs."
 _HANG_SHARE, _SHORTEST_HANG_SECONDS = 0.1, 0.5
 """While shrinking, this part of the time limit counts as a hang."""
+_MODEL_EFFORT = 4
 
 
-def cause_of(job: Job, witness: Witness, mode: str) -> str:
-    """A finding's id. Failures of one guarantee, in one way, under one fault are one finding."""
-    name, fault = job.machine.__qualname__, fault_of(witness.steps, job.faults)
-    if witness.outcome.kind == "allowed":
-        return identity(name, "allowed", mode)
-    return identity(name, witness.outcome.symptom, _FAMILIES.get(fault, fault))
+def cause_id(job: Job, mode: str, witness: Witness, blame: Blame | None) -> str:
+    """What a program's id holds, and also the guarantee or the assertion that was broken."""
+    guarantee, kind, fatal, origin = witness.symptom
+    if kind == "allowed":
+        return identity(job.machine.__qualname__, "allowed", mode)
+    change, call = (blame.change, blame.call) if blame else (IN_A_RULE, "")
+    fault = _family(job, witness) if change.aspect == "error" or not blame else ""
+    harm: Kind = "lost" if kind == "lost" else "corrupt"
+    return finding_id(mode, harm, change, fault, call, guarantee, fatal, origin)
 
 
-def build_case(job: Job, example: int, witness: Witness, shrinking: bool = True) -> Case | None:
-    """Return None if the witness does not fail again."""
-    return job.run(example, partial(_build_case, job, example, witness, shrinking))
+def _shown_as(witness: Witness, blame: Blame) -> str:
+    """Equal for the failures that one mistake causes, in whichever mode and guarantee."""
+    guarantee, kind, fatal, origin = witness.symptom
+    return identity(kind, tuple(blame.change) if blame.change.file else guarantee, fatal, origin)
 
 
-def _build_case(
-    job: Job, example: int, witness: Witness, shrinking: bool, runner: Runner
-) -> Case | None:
-    cause, fatal = cause_of(job, witness, job.mode_of(example)), witness.outcome.fatal
-    shrinking &= "shrink" in job.settings.phases
-    if fatal:
-        if not (confirmed := _confirm_fatal(job, runner, witness, shrinking)):
+def _format_1_id(job: Job, witness: Witness) -> str:
+    """Its plain assertions were all `corrupt`."""
+    guarantee, kind, fatal, origin = witness.symptom
+    symptom = guarantee, "corrupt" if origin else kind, fatal, origin
+    return identity(job.machine.__qualname__, symptom, _family(job, witness))
+
+
+def _family(job: Job, witness: Witness) -> str:
+    fault = fault_of(witness.steps, job.faults)
+    return fault if fault == NO_FAULT else FAULTS[fault].family or fault
+
+
+@dataclass(frozen=True)
+class CaseBuilder:
+    job: Job
+    deadline: float
+    """For the shrink and the advice, by `time.time`."""
+    flips: int = 0
+    """How many the run has seen."""
+    shrinks: bool = True
+    """False for steps that were shrunk before."""
+
+    def build(self, name: str, example: int, witness: Witness) -> tuple[Case | None, int]:
+        """Return the case, or None if it does not fail again, and how many flips were seen."""
+        tally = Tally(flips=self.flips)
+        case = self.job.run(example, partial(self._build, witness, tally))
+        if case:
+            case.finding.id, case.finding.example = name, example
+            case.finding.causes = case.finding.causes or [[name]]
+        return case, tally.flips - self.flips
+
+    def _build(self, found: Witness, tally: Tally, runner: Runner) -> Case | None:
+        job = self.job
+        same, shown, is_finished = found, found, not self.shrinks
+        if self.shrinks and "shrink" in job.settings.phases:
+            same, is_finished = self._shrink(runner, found)
+            shown = same
+            if is_finished and not job.keeps_symptoms:
+                shown, is_finished = self._shrink_to_any_symptom(runner, same)
+        confirmed = confirm(partial(self._attempt, runner, shown), tally)
+        if confirmed is None and shown is not found:  # chance may have led the shrink astray
+            same, shown, is_finished = found, found, False
+            confirmed = confirm(partial(self._attempt, runner, shown), tally)
+        if confirmed is None or not (
+            built := case_of(job, runner, Witness(confirmed[0], shown.steps))
+        ):
             return None
-        witness = confirmed
-    elif shrinking:
-        witness = _shrink(job, runner, witness)
-    if case := case_of(job, runner, witness, cause):
-        case.finding.example = example
-        if (shrunk := cause_of(job, witness, runner.mode)) != cause:
-            case.finding.same_as = shrunk
-        if shrinking and not fatal:
-            case.finding.models = _models(job, runner, witness) or case.finding.models
-    return case
+        case, history, blame = built
+        finding = case.finding
+        finding.repeats, finding.cut_short = confirmed[1], [SHRINK_CUT_SHORT] * (not is_finished)
+        if found.outcome.kind != "allowed":
+            causes = (cause_id(job, runner.mode, w, blame_for(runner, w)) for w in (found, same))
+            finding.causes, finding.same_as = [sorted(set(causes))], _shown_as(shown, blame)
+            finding.aliases = sorted({_format_1_id(job, each) for each in (found, same, shown)})
+            self._advise(runner, shown, blame, finding)
+        finding.models = self._models(runner, shown, history)
+        return case
+
+    def _attempt(self, runner: Runner, witness: Witness) -> Failure | None:
+        if witness.symptom.fatal:
+            again = dies(self.job, runner, self.job.limit_seconds, witness.steps)
+        else:
+            again = reproduce(runner, witness.steps, witness.outcome.kind == "allowed")
+        return again.outcome if again and again.symptom == witness.symptom else None
+
+    def _shrink(self, runner: Runner, witness: Witness) -> Shrunk:
+        """Keep the symptom and the file, or a new bug could shrink to one that a baseline knows."""
+        job, is_allowed = self.job, witness.outcome.kind == "allowed"
+        covers = None if is_allowed else blame_for(runner, witness).covers
+        if not witness.symptom.fatal:
+            search = Search(job, runner, witness.symptom, covers)
+            return shrink(job, runner, witness, search.exactly, search.nearby, self.deadline)
+        seconds = max(job.limit_seconds * _HANG_SHARE, _SHORTEST_HANG_SECONDS)
+
+        def quickly(steps: Steps) -> Witness | None:
+            found = dies(job, runner, seconds, steps)
+            is_same = found and found.symptom == witness.symptom
+            return (
+                found if found and is_same and covers and covers(blame_for(runner, found)) else None
+            )
+
+        return shrink(job, runner, witness, quickly, quickly, self.deadline)
+
+    def _shrink_to_any_symptom(self, runner: Runner, witness: Witness) -> Shrunk:
+        """One mistake breaks several guarantees. The smallest case of any explains it best."""
+        if witness.symptom.fatal or witness.outcome.kind == "allowed":
+            return Shrunk(witness, True)
+        accepts = partial(_is_no_other_loss, blame_for(runner, witness))
+        search = Search(self.job, runner, None, accepts)
+        shrunk = shrink(self.job, runner, witness, search.exactly, search.nearby, self.deadline)
+        if shrunk.witness.symptom == witness.symptom or not shrunk.is_finished:
+            return shrunk
+        return self._shrink(runner, shrunk.witness)
+
+    def _advise(self, runner: Runner, witness: Witness, blame: Blame, finding: Finding) -> None:
+        crashes = sum(bool(step.cut) for step in witness.steps)
+        # An earlier crash could come just before an added sync, so that would prove nothing.
+        if blame.change.aspect in ("error", "damage") or crashes > 1:
+            finding.advice = [advice] if (advice := FAULTS[finding.fault].advice) else []
+        elif not (witness.symptom.fatal or finding.cut_short):
+            view = traced(runner, witness, sites=True)
+            # That an acknowledgement came too early explains only a loss.
+            if view and (view.cause.change.file or finding.kind == "lost"):
+                view.causes.judge.deadline = self.deadline
+                add_advice(view.causes, view.cause, finding)
+
+    def _models(self, runner: Runner, witness: Witness, history: History) -> list[str]:
+        """Those that allow the very same files, and those in which the same steps fail anyhow."""
+        endings = [each for cycle in history.journal.cycles for each in cycle.endings]
+        if not (losses := [(trace, crash) for trace, crash in endings if crash.fault == "power"]):
+            return []
+        search = Search(self.job, runner, witness.symptom, blame_for(runner, witness).covers)
+
+        def allows(model: str) -> bool:
+            return all(
+                space_of(trace, replace(crash, model=model)).translated(
+                    space_of(trace, crash), crash
+                )
+                for trace, crash in losses
+            )
+
+        def fails_in(model: str) -> bool:
+            if witness.symptom.fatal or time.time() > self.deadline:
+                return False
+            steps = tuple(_in_model(step, model) for step in witness.steps)
+            return search.nearby(steps, _MODEL_EFFORT) is not None
+
+        return [model for model in self.job.models if allows(model) or fails_in(model)]
 
 
-def _shrink(job: Job, runner: Runner, witness: Witness) -> Witness:
-    """First keep the symptom. Then take any failure, so that whatever is dropped makes a pass."""
-    while True:
-        symptom, anyhow = witness.outcome.symptom, partial(reproduce, runner)
-        search = Search(job, runner, symptom)
-        witness = shrink(job, runner, witness, search.exactly, search.nearby)
-        if witness.outcome.kind != "allowed" and not job.keeps_symptoms:
-            witness = shrink(job, runner, witness, anyhow, anyhow)
-        if witness.outcome.symptom == symptom:
-            return witness
-
-
-def _confirm_fatal(job: Job, runner: Runner, witness: Witness, shrinking: bool) -> Witness | None:
-    def attempt(seconds: float, steps: Steps) -> Witness | None:
-        found = dies(job, runner, seconds, steps)
-        return found if found and found.outcome.symptom == witness.outcome.symptom else None
-
-    quickly = partial(attempt, max(job.limit_seconds * _HANG_SHARE, _SHORTEST_HANG_SECONDS))
-    small = shrink(job, runner, witness, quickly, quickly) if shrinking else witness
-    return attempt(job.limit_seconds, small.steps)
-
-
-def _models(job: Job, runner: Runner, witness: Witness) -> list[str]:
-    """Those in which the same steps fail in the same way."""
-    if not any(step.cut and step.cut.crash.model for step in witness.steps):
-        return []
-    search = Search(job, runner, witness.outcome.symptom)
-    return [
-        model
-        for model in job.models
-        if search.nearby(tuple(_in_model(step, model) for step in witness.steps), effort=4)
-    ]
+def _is_no_other_loss(blame: Blame, other: Blame) -> bool:
+    return blame.covers(other) or not (other.harmed or other.change != other.by_crash)
 
 
 def _in_model(step: Step, model: str) -> Step:
@@ -103,44 +191,73 @@ def _in_model(step: Step, model: str) -> Step:
     return replace(step, cut=replace(step.cut, crash=replace(step.cut.crash, model=model)))
 
 
-def case_of(job: Job, runner: Runner, witness: Witness, cause: str) -> Case | None:
+def case_of(job: Job, runner: Runner, witness: Witness) -> tuple[Case, History, Blame] | None:
     """Run the steps once more, with source lines. A step that is fatal is left out of that run."""
     outcome, steps, allowed = witness.outcome, witness.steps, witness.outcome.kind == "allowed"
-    history = with_notes(partial(_run_with_notes, runner, steps[:-1] if outcome.fatal else steps))
-    if not outcome.fatal:
+    is_fatal = witness.symptom.fatal
+    history = with_notes(partial(_run_with_notes, runner, steps[:-1] if is_fatal else steps))
+    if not is_fatal:
         if not (again := witness_of(history, allowed)):
             return None
         outcome, steps = again.outcome, again.steps
-    lines = dict(_lines(steps, history, len(runner.rules.initializers)))
-    cuts = [step.cut for step in steps if step.cut]
-    ends_in_crash = final_cut(steps) is not None
-    finding = schema.Finding(
-        id=cause,
+    lines = dict(step_lines(steps, history, len(runner.rules.initializers)))
+    crashes, ends_in_crash = sum(bool(step.cut) for step in steps), final_cut(steps) is not None
+    blame = blame_of(history, steps)
+    finding = Finding(
+        id="",
         kind="corrupt" if outcome.kind == "corrupt" else "lost",
         fault=fault_of(steps, job.faults),
-        models=sorted({cut.crash.model for cut in cuts} - {""}),
+        models=[],
         mode=runner.mode,
         guarantee=outcome.guarantee,
-        summary=outcome.summary,
-        steps=sum(step.rule in runner.rules.rules for step in steps) + len(cuts) - ends_in_crash,
+        file="" if allowed else blame.change.file,
+        summary=outcome.summary if allowed else _summary(outcome.summary, history, steps, blame),
+        steps=sum(step.rule in runner.rules.rules for step in steps) + crashes - ends_in_crash,
         history=list(lines.values()),
-        operations=_operations(history, list(lines), ends_in_crash),
+        operations=operations_of(history, list(lines), ends_in_crash),
         expected=outcome.expected,
         recovered=outcome.recovered,
         error=outcome.error,
     )
-    settings = {"mode": runner.mode, "plant": job.plant, "configured": runner.configured}
     ending, files = history.last_crash, history.crashed
-    return Case(
+    case = Case(
         kind="machine",
         target=dict(job.target),
-        settings=settings | {"faults": list(job.faults), "allowed": allowed},
+        settings={
+            "mode": runner.mode,
+            "plant": job.plant,
+            "configured": runner.configured,
+            "faults": list(job.faults),
+            "allowed": allowed,
+            "phases": sorted(phases_of(history)),
+        },
         steps=documents.plain(saved(steps)),
         trace=ending[0].fingerprint() if ending else "",
         crashes=[ending[1]] if ending else [],
         finding=finding,
-        files=pack(history.files() if files is None else files),
+        files=pack(history.files() if files is None else files, job.most_packed_bytes),
     )
+    return case, history, blame
+
+
+def _summary(said: str, history: History, steps: Steps, blame: Blame) -> str:
+    """What the machine said, and which file is at fault."""
+    aspect, file = blame.change
+    if not file:
+        return said
+    if aspect == "damage":
+        event = f"with {next(s.cut.damage for s in steps if s.cut and s.cut.damage)}"
+    elif aspect == "error":
+        fault = next(step.fault.kind for step in steps if step.fault)
+        place = "the root directory" if file == "." else file
+        event = f"when a call to {blame.call} ({place}) meets {FAULTS[fault].article} "
+        event = " ".join(f"{event}{FAULTS[fault].title}".split())
+    else:
+        culprit = culprit_in(history, steps)
+        assert culprit is not None
+        space, crash, op = culprit
+        event = event_words(file, crash, op, operations(space, crash), len(space.harmed(crash)))
+    return f"{said}{'' if said.endswith('.') else '.'} It happens {event}."
 
 
 def _run_with_notes(runner: Runner, steps: Steps) -> History:
@@ -154,75 +271,3 @@ def _run_with_notes(runner: Runner, steps: Steps) -> History:
             attach_notes()
     attach_notes()
     return history
-
-
-def _lines(steps: Steps, history: History, setup: int) -> Iterator[tuple[int, schema.Step]]:
-    """Each step worth showing, by its index."""
-    for index, step in enumerate(steps):
-        done = history.done[index] if index < len(history.done) else Done()
-        notes = ["settings"] if index < setup else list(_notes(step, done))
-        notes += done.notes
-        if index == len(steps) - 1 and not final_cut(steps):
-            notes.append("fails here")
-        if step.rule == OPEN:
-            text = "create the store" if index == setup else "recover"
-            if not notes and index in (setup, len(steps) - 1):
-                continue
-        elif step.is_rule:
-            text = _call(step, history.runner)
-        else:
-            text = "the cache drops what was never written" if step.rule == EVICT else "then"
-        yield index, schema.Step(text, ", ".join(notes))
-
-
-def _call(step: Step, runner: Runner) -> str:
-    names = "".join(f"{target}_{step.number} = " for target in runner.rule(step.rule).targets)
-    return names + values.call_text(step.rule, step.args)
-
-
-def _notes(step: Step, done: Done) -> Iterator[str]:
-    if step.fault:
-        yield str(step.fault)
-    if done.acknowledged:
-        yield "acknowledged"
-    if done.restart:
-        yield done.restart
-    if cut := step.cut:
-        what = "power lost" if cut.crash.fault == "power" else "process killed"
-        device = "" if cut.crash.device == DEFAULT_DEVICE else f" ({cut.crash.device})"
-        yield f"{what} {'after' if cut.after_events is None else 'during'} it{device}"
-        if cut.damage:
-            yield f"then {cut.damage}"
-
-
-def _operations(history: History, shown: list[int], ends_in_crash: bool) -> list[schema.Operation]:
-    """Those of the whole history, but not of a recovery that comes last."""
-    cycles = history.journal.cycles
-    if ends_in_crash and not cycles[-1].endings:
-        cycles = cycles[:-1]
-    found = []
-    for cycle in cycles:
-        goes_on = cycle is cycles[-1] and not ends_in_crash
-        goes_on &= not cycle.endings or cycle.endings[-1][1].fault == "kill"
-        endings = cycle.endings + [(cycle.trace, Crash("kill", len(cycle.trace.ops)))] * goes_on
-        operations = _numbered(describe(*endings[-1]), cycle, shown)
-        if goes_on:
-            operations.pop()
-        for _, kill in reversed(endings[:-1]):
-            cut = schema.Operation("cut", "", "process ended")
-            operations.insert(kill.cut + bool(kill.partial), cut)
-        found += operations
-    return found
-
-
-def _numbered(
-    operations: list[schema.Operation], cycle: PowerCycle, shown: list[int]
-) -> list[schema.Operation]:
-    lines = {step: line for line, step in enumerate(shown)}
-    end = next(index for index, operation in enumerate(operations) if operation.kind == "cut")
-    steps = {cut: span.step for span in cycle.spans for cut in range(span.first, span.last + 1)}
-    steps[end] = steps.get(end - 1, -1)  # the crash goes with the operation before it
-    return [
-        replace(operation, step=lines.get(steps.get(min(index, end), -1)))
-        for index, operation in enumerate(operations)
-    ]

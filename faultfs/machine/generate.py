@@ -127,6 +127,23 @@ class HistoryGenerator:
             fault = replace(fault, persistent=True)
         return *base.steps[:index], replace(base.steps[index], fault=fault, cut=None)
 
+    def with_fault_in(
+        self, base: History, kind: FaultKind, phases: set[str]
+    ) -> tuple[Steps, set[str]] | None:
+        """The same, for the call that lies in the most of `phases`. Also return those."""
+        places = [
+            (phases & base.journal.cycles[done.cycle].phases_at(place.cut + 1), index, number)
+            for index, done in enumerate(base.done)
+            for number, (call, place) in enumerate(zip(done.log, done.places, strict=True))
+            if call.kind in CALLS[kind] and (kind != "capacity" or call.new_blocks)
+        ]
+        self._random.shuffle(places)
+        for inside, index, number in sorted(places, key=lambda place: -len(place[0])):
+            if inside and (faults := disk_faults(kind, base.done[index].log, number)):
+                failing = replace(base.steps[index], fault=self._random.choice(faults), cut=None)
+                return (*base.steps[:index], failing), inside
+        return None
+
     def with_forgotten_syncs(self, base: History, most: int) -> Iterator[Steps]:
         """A sync fails, the cache drops its data, and a recovery begins.
 

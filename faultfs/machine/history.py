@@ -10,19 +10,23 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from faultfs.errors import FaultfsError
+from faultfs.engine.judge import Failure
+from faultfs.errors import FaultfsError, UsageError
 from faultfs.explore import Crash, Kill, evict, space_of
 from faultfs.faults import Call, CallKind
 from faultfs.faults.damage import damaged
-from faultfs.machine import cuts
+from faultfs.machine import background, cuts
 from faultfs.machine.arguments import Arguments, can_run
 from faultfs.machine.base import Restart
 from faultfs.machine.hypothesis_api import REJECTIONS, Draws, Unfit, add_to_bundles, current_draws
+from faultfs.machine.judge import with_kind
 from faultfs.machine.mistakes import asserted, blamed, called, users_error
-from faultfs.machine.runner import Raised, Runner
+from faultfs.machine.outcomes import failure_of
+from faultfs.machine.runner import Raised, Runner, read
 from faultfs.machine.steps import EVICT, IDLE, OPEN, Cut, Step, Steps
-from faultfs.machine.terms import Loss
+from faultfs.machine.terms import Aftermath, Loss
 from faultfs.recorders.simdisk import Crashed, SimDisk
+from faultfs.recorders.simdisk.faults import Place
 from faultfs.trace.operations import Ack, Sync, Trace
 from faultfs.trace.tree import Tree
 
@@ -32,6 +36,13 @@ class Done:
     """What happened in a step."""
 
     log: list[Call] = field(default_factory=list)
+    places: list[Place] = field(default_factory=list)
+    """For each call in `log`."""
+    hit: tuple[CallKind, Place] | None = None
+    """The first call that an error hit."""
+    cycle: int = 0
+    recovers: bool = False
+    """It opened the store after a crash."""
     events: int = 0
     acknowledged: bool = False
     wrote: bool = False
@@ -58,6 +69,8 @@ class History:
         self.unfit: list[Step] = []
         """The rules that could not run."""
         self.failure: Exception | None = None
+        self._judged: tuple[Any, Aftermath] | None = None
+        """What the last recovery showed, and what was then known, if it has failed."""
         self.loss: Loss | None = None
         """What the last step, a recovery, was allowed to lose."""
         self.commits_lost_max = 0
@@ -93,6 +106,17 @@ class History:
         return next(
             (cycle.endings[-1] for cycle in reversed(self.journal.cycles) if cycle.endings), None
         )
+
+    def outcome(self, allowed: bool = False, explain: bool = True) -> Failure | None:
+        """How the last step failed. With `allowed`, what it lost with its mode's leave instead."""
+        verdict = (None if self.failure else self.loss) if allowed else self.failure
+        if verdict is None:
+            return None
+        failure = failure_of(verdict, explain)
+        if failure.kind or not self._judged:
+            return replace(failure, kind=failure.kind or "corrupt")
+        self.runner.use_setup(self.setup)
+        return with_kind(failure, self.runner, *self._judged, self.journal.promises())
 
     def files(self) -> Tree:
         return self._disk.snapshot()
@@ -156,11 +180,14 @@ class History:
             injector.inject(step.fault)
         recording.countdown = step.cut.after_events if step.cut else None
         hits, done, self.loss, injector.log = injector.hits, Done(), None, []
+        injector.places, injector.hit = done.places, None
         done.log, start = injector.log, len(recording.ops)
+        done.cycle, done.recovers = len(self.journal.cycles) - 1, bool(before.crashes)
 
         self._attempt(action, done)
 
         done.events, recording.countdown = self.journal.end_step(), None
+        done.hit = injector.hit
         done.wrote = any(not isinstance(op, Ack | Sync) for op in recording.ops[start:])
         done.acknowledged = len(self.journal.known.acked) > len(before.acked)
         if step.fault and step.fault.kind != "capacity" and injector.hits == hits:
@@ -189,7 +216,10 @@ class History:
         given = arguments.for_rule(rule)
 
         def call() -> None:
-            add_to_bundles(self.machine, rule, step.number, arguments.call(rule, given))
+            result = arguments.call(rule, given)
+            if result is False and not rule.targets:
+                raise UsageError(f"{step.rule}() returned False. It must raise to fail.")
+            add_to_bundles(self.machine, rule, step.number, result)
             self._check_invariants()
 
         return call
@@ -197,8 +227,10 @@ class History:
     def _attempt(self, action: Callable[[], object], done: Done) -> None:
         try:
             action()
+            background.raise_caught()
         except Crashed:
-            pass
+            with suppress(Exception):  # nobody sees what the threads of a dead process raise
+                background.raise_caught()
         except REJECTIONS:
             done.rejected = True
         except Restart:
@@ -239,7 +271,7 @@ class History:
         if isinstance(verdict, Exception) and self.crashed is None and not crash.fault:
             self._refuse_first_open(verdict)
         if isinstance(verdict, Exception):
-            self.failure = verdict
+            self.failure, self._judged = verdict, (recovered, crash)
         elif verdict:
             self.loss, self.commits_lost_max = verdict, max(self.commits_lost_max, verdict.commits)
         if self.failure or crash.damage or isinstance(recovered, Raised):
@@ -260,9 +292,9 @@ class History:
         try:
             if self.debugging:
                 breakpoint()  # the next line recovers the crashed files: step into it
-            machine.store = machine.open()
+            machine.store = called(machine.open)
             with injector.paused():
-                return called(machine.read, machine.store)
+                return read(machine)
         except FaultfsError:
             raise
         except BdbQuit:

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
+from faultfs.engine.case import MAX_PACKED_BYTES
 from faultfs.errors import UsageError
+from faultfs.machine import background
 from faultfs.machine.base import BaseMachine, Machine
+from faultfs.machine.history import History
 from faultfs.machine.hypothesis_api import Settings, in_test_case
 from faultfs.machine.runner import Runner
 from faultfs.machine.steps import Steps
@@ -35,6 +38,14 @@ class Job:
     settings: Settings = field(default_factory=Settings)
     earlier: tuple[tuple[str, Steps], ...] = ()
     """The modes and steps of earlier failures, from the example database. Numbered below 0."""
+    tours: dict[tuple[str, int], list[History]] = field(
+        default_factory=dict, init=False, compare=False
+    )
+    """What `faultfs.machine.tour` has found in this process."""
+
+    most_packed_bytes: float = MAX_PACKED_BYTES
+    needed_models: tuple[str, ...] = ()
+    """Each must be tried, or the run is inconclusive."""
 
     @property
     def max_steps(self) -> int:
@@ -79,6 +90,7 @@ class Job:
                 raise UsageError(f"The bug {self.plant} cannot be planted: {error}") from error
             mode, configured = self.mode_of(example), self.configured(example)
             runner = Runner(self.machine, mode, configured, bool(self.plant), stop_at_call)
+            stack.enter_context(background.catching())
             return in_test_case((self.seed, example), lambda: work(runner))
 
 

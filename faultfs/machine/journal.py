@@ -30,23 +30,37 @@ class Span:
     known: Aftermath
 
 
+@dataclass(slots=True)
+class Promise:
+    """Spans in a row during which the same was known."""
+
+    known: Aftermath
+    spans: list[Span]
+
+    @property
+    def cuts(self) -> range:
+        return range(self.spans[0].first, self.spans[-1].last + 1)
+
+
 @dataclass
 class PowerCycle:
     """The part of a history that one trace holds. It goes on after a kill, until power is lost."""
 
     trace: Trace
     spans: list[Span] = field(default_factory=list)
+    promises: list[Promise] = field(default_factory=list)
     marks: list[tuple[str, range]] = field(default_factory=list)
     """Phases, each with its cuts."""
     endings: list[tuple[Trace, Crash]] = field(default_factory=list)
     """Its crashes, each in the trace until then and the write that it may have cut short."""
 
-    def spans_at(self, cuts: range) -> Iterator[Span]:
-        start = bisect_left(self.spans, cuts.start, key=lambda span: span.last)
-        for index in range(start, len(self.spans)):
-            if self.spans[index].first >= cuts.stop:
-                return
-            yield self.spans[index]
+    def promises_at(self, cuts: range) -> range:
+        """The indexes of those that held at any of `cuts`."""
+        first = bisect_left(self.promises, cuts.start, key=lambda each: each.spans[-1].last)
+        return range(first, bisect_left(self.promises, cuts.stop, key=lambda p: p.spans[0].first))
+
+    def phases_at(self, cut: int) -> set[str]:
+        return {phase for phase, cuts in self.marks if cut in cuts}
 
 
 class Journal:
@@ -113,6 +127,13 @@ class Journal:
         if self.cycles:
             self.cycles[-1].marks.append((phase, range(since + 1, until + 1)))
 
+    def phases(self) -> set[str]:
+        return {phase for cycle in self.cycles for phase, cuts in cycle.marks if cuts}
+
+    def promises(self) -> list[Aftermath]:
+        """All that has been known so far, in order."""
+        return [promise.known for cycle in self.cycles for promise in cycle.promises]
+
     def failing(self) -> bool:
         return self._disk is not None and self._disk.injector.hits > self._hits_at_start
 
@@ -130,5 +151,8 @@ class Journal:
         self._notes += 1
 
     def _open_span(self) -> None:
-        cut = self._cut()
-        self.cycles[-1].spans.append(Span(cut, cut, self._step, self._events(), self.known))
+        cut, cycle = self._cut(), self.cycles[-1]
+        cycle.spans.append(Span(cut, cut, self._step, self._events(), self.known))
+        if not cycle.promises or cycle.promises[-1].known is not self.known:
+            cycle.promises.append(Promise(self.known, []))
+        cycle.promises[-1].spans.append(cycle.spans[-1])

@@ -1,18 +1,19 @@
 """A user's slips, which must be told apart from findings and from errors of the harness."""
 
-import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar
 
 from faultfs.errors import FaultfsError, UsageError
-from faultfs.machine.outcomes import outcome_of
+from faultfs.machine.outcomes import failure_of
 from faultfs.machine.terms import Violation
 from faultfs.processes import memory
 
 Result = TypeVar("Result")
 
+_UNFINISHED = (CoroutineType, GeneratorType, AsyncGeneratorType)
 _NOT_YET = "The @initialize rules run before there is a store or a disk."
 _HINTS = {
     "root": 'self.root needs recorder = "python", and comes after the @initialize rules.',
@@ -22,7 +23,7 @@ _HINTS = {
 
 
 def users_error(what: str, error: Exception) -> UsageError:
-    outcome = outcome_of(error)
+    outcome = failure_of(error)
     lines = [
         f"{what}, so nothing can be tested. Mend that first.",
         outcome.error or outcome.summary,
@@ -56,9 +57,12 @@ def called(function: Callable[..., Result], /, *args: Any, **keywords: Any) -> R
         # That of `pytest.fail` and `pytest.raises` is no `Exception`, and would end the worker.
         if (pytest := sys.modules.get("pytest")) and isinstance(error, pytest.fail.Exception):
             raise AssertionError(str(error)).with_traceback(error.__traceback__) from None
+        if isinstance(error, SystemExit):
+            exited = RuntimeError(f"sys.exit({error.code!r}) was called")
+            raise exited.with_traceback(error.__traceback__) from None
         raise
-    if inspect.iscoroutine(result) or inspect.isgenerator(result):
-        result.close()
+    if isinstance(result, _UNFINISHED):
+        getattr(result, "close", list)()
         raise UsageError(
             f"{function.__name__}() is async or a generator, so its body never ran. "
             "Make it a plain function, with asyncio.run() or list() inside."

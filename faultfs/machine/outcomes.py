@@ -1,14 +1,17 @@
-"""What can come of a crash other than a pass."""
+"""Puts what a machine raised or returned into the engine's terms."""
 
 import linecache
 import os
 import traceback
-from typing import Literal
+from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from faultfs.engine.judge import Failure
 from faultfs.machine.steps import OPEN, Steps
 from faultfs.machine.terms import Loss, Violation
+from faultfs.processes import user_traceback
 from faultfs.processes.pool import Died
 from faultfs.protocol import Mismatch
 from faultfs.text import counted, shortened
@@ -19,62 +22,56 @@ WORKS_STATEMENT = "No rule or check fails an assertion, raises an unexpected err
 _MAX_TEXT_CHARACTERS = 4000
 _NOT_THE_USERS = ("faultfs.", "_pytest.")
 
-Symptom = tuple[str, str, bool, str]
 
-
-class Outcome(Struct, frozen=True):
-    """A failure, or a loss that the mode allows."""
+class Symptom(NamedTuple):
+    """What shrinking must preserve."""
 
     guarantee: str
-    kind: Literal["lost", "corrupt", "allowed"]
-    summary: str
-    expected: str = ""
-    recovered: str = ""
-    error: str = ""
-    fatal: bool = False
-    """The process hung or died."""
-    origin: str = ""
-    """Tells apart the failures that name no guarantee."""
+    kind: str | None
+    fatal: bool
+    origin: str
 
-    @property
-    def symptom(self) -> Symptom:
-        """What shrinking must preserve."""
-        return self.guarantee, self.kind, self.fatal, self.origin
+
+def symptom_of(failure: Failure) -> Symptom:
+    return Symptom(failure.guarantee, failure.kind, failure.hung or failure.died, failure.origin)
 
 
 class Witness(Struct, frozen=True):
-    """Steps whose last one has this outcome."""
+    """Steps whose last one has this outcome: a failure, or a loss that the mode allows."""
 
-    outcome: Outcome
+    outcome: Failure
     steps: Steps
 
+    @property
+    def symptom(self) -> Symptom:
+        return symptom_of(self.outcome)
 
-def outcome_of(verdict: Exception | Loss) -> Outcome:
+
+def failure_of(verdict: Exception | Loss, explain: bool = True) -> Failure:
+    """Without `explain` it has no texts. A plain assertion has no kind."""
     if isinstance(verdict, Loss):
-        summary = f"{counted(verdict.commits, 'acknowledged commit')} lost, as this mode allows."
-        texts = _text(verdict.expected), _text(verdict.recovered)
-        return Outcome(verdict.guarantee, "allowed", summary, *texts)
-    texts = "", ""
-    if isinstance(verdict, Violation | Mismatch):
-        texts = _text(verdict.expected), _text(verdict.recovered)
+        failure = Failure(kind="allowed", guarantee=verdict.guarantee, commits=verdict.commits)
+    elif isinstance(verdict, Violation):
+        failure = Failure(kind=verdict.kind, guarantee=verdict.guarantee, commits=verdict.commits)
+    else:
+        failure = Failure(guarantee=WORKS, origin=_origin(verdict))
+    return replace(failure, **_texts(verdict)) if explain else failure
+
+
+def _texts(verdict: Exception | Loss) -> dict[str, str]:
+    texts = {}
+    if isinstance(verdict, Loss | Violation | Mismatch):
+        texts = {"expected": _text(verdict.expected), "recovered": _text(verdict.recovered)}
+    if isinstance(verdict, Loss):
+        lost = counted(verdict.commits, "acknowledged commit")
+        return texts | {"summary": f"{lost} lost, as this mode allows."}
     if isinstance(verdict, Violation):
-        stack = _stack(verdict.__cause__) if verdict.__cause__ else ""
-        return Outcome(verdict.guarantee, verdict.kind, _text(str(verdict)), *texts, stack)
+        stack = user_traceback(verdict.__cause__) if verdict.__cause__ else ""
+        return texts | {"summary": _text(str(verdict)), "error": stack}
     summary = f"{type(verdict).__name__}: {verdict}".partition("\n")[0].removesuffix(": ")
     if frames := traceback.extract_tb(verdict.__traceback__):
         summary += f" (at {os.path.basename(frames[-1].filename)}:{frames[-1].lineno})"
-    return Outcome(
-        WORKS, "corrupt", _text(summary), *texts, _stack(verdict), origin=_origin(verdict)
-    )
-
-
-def symptom_of(verdict: Exception | Loss) -> Symptom:
-    """That of `outcome_of(verdict)`, without the cost of its texts."""
-    if isinstance(verdict, Loss):
-        return verdict.guarantee, "allowed", False, ""
-    if isinstance(verdict, Violation):
-        return verdict.guarantee, verdict.kind, False, ""
-    return WORKS, "corrupt", False, _origin(verdict)
+    return texts | {"summary": _text(summary), "error": user_traceback(verdict)}
 
 
 def _origin(error: Exception) -> str:
@@ -87,17 +84,16 @@ def _origin(error: Exception) -> str:
     return f"{type(error).__name__} {linecache.getline(*frames[-1]).strip() if frames else ''}"
 
 
-def fatal_outcome(died: Died, steps: Steps) -> Outcome:
+def fatal_outcome(died: Died, steps: Steps) -> Failure:
     opening = steps[-1].rule == OPEN
-    what = "Recovery" if opening else f"{steps[-1].rule}()"
-    guarantee = "opens" if opening else WORKS
-    return Outcome(guarantee, "corrupt", f"{what} {died.reason}.", error=died.stack, fatal=True)
-
-
-def _stack(error: BaseException) -> str:
-    from faultfs.processes import user_traceback
-
-    return user_traceback(error)
+    return Failure(
+        kind="corrupt",
+        guarantee="opens" if opening else WORKS,
+        summary=f"{'Recovery' if opening else f'{steps[-1].rule}()'} {died.reason}.",
+        error=died.stack,
+        hung=died.hung,
+        died=not died.hung,
+    )
 
 
 def _text(value: object) -> str:

@@ -1,6 +1,8 @@
 """Runs a machine's saved case again. "Fixed" is said only after its whole history is swept."""
 
-from collections.abc import Callable, Iterator
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -10,23 +12,29 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from faultfs import documents
-from faultfs.engine.case import Case, Replayed
+from faultfs.engine import project
+from faultfs.engine import replay as engine
+from faultfs.engine.case import MAX_PACKED_BYTES, Case, Replayed
 from faultfs.engine.replay import Request
+from faultfs.engine.run import Run
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.explore import Crash
-from faultfs.machine.findings import case_of
+from faultfs.faults import NO_FAULT
+from faultfs.machine import values
+from faultfs.machine.gather import Gatherer, Result, Suspect
 from faultfs.machine.history import History
-from faultfs.machine.isolation import locate
 from faultfs.machine.job import FIRST_LONG_EXAMPLE, Job, plant_named
-from faultfs.machine.outcomes import Witness, symptom_of
+from faultfs.machine.outcomes import failure_of
 from faultfs.machine.runner import Runner, Verdict
-from faultfs.machine.search import reproduce, run_steps, uncut, witness_of
-from faultfs.machine.steps import NO_FAULT, Step, Steps, fault_of, final_cut, loaded, with_changes
-from faultfs.machine.sweep import SweepSpec, sweep
+from faultfs.machine.search import run_steps, uncut, witness_of
+from faultfs.machine.source import defining_files
+from faultfs.machine.steps import Step, Steps, fault_of, final_cut, loaded, with_changes
+from faultfs.machine.subject import MachineSubject
+from faultfs.machine.sweep import SweepSpec
 from faultfs.machine.target import Target, load_target, validate
 from faultfs.machine.terms import ALL_FAULTS, Configuration, Loss
 from faultfs.models import MODELS
-from faultfs.processes.pool import Died, open_executor
+from faultfs.report.schema import Mode, Report
 from faultfs.trace.operations import Trace
 from faultfs.trace.tree import Tree
 
@@ -40,17 +48,41 @@ class _Settings(Struct):
     plant: str | None = None
     configured: dict[str, Any] | None = None
     allowed: bool = False
+    phases: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+    outline: list[str] | None = None
 
 
 def replay(case: Case, path: Path, request: Request) -> Replayed:
-    debug = request.debug
     settings, steps = _read(case, path)
     try:
-        job = _job(case, path, settings)
-        work = partial(_Replay(job, case, steps, settings.allowed).run, debug)
-        return work(None) if debug else _guarded(job, case, work)
+        job = _job(case, path, settings, request.wants_files)
+        if request.debug:
+            job.run(FIRST_LONG_EXAMPLE, partial(_debug, steps))
     except InconclusiveError as error:
         return Replayed("inconclusive", str(error))
+    subject = _ReplaySubject(job, case, steps, settings)
+    where = f"The case {path}"
+    replayed = engine.replay(case, [subject], request.run, subject.variables, where)
+    if replayed.status == "still failing":
+        detail = "This is a loss that the mode allows." if settings.allowed else subject.detail
+        detail += f" The bug {job.plant} is planted." * bool(job.plant)
+        return replace(replayed, detail=detail.strip())
+    files = defining_files(job.machine)
+    has_moved = not path.resolve().is_relative_to(Path.cwd())
+    is_same = project.is_same_subject(settings.outline or [], files, has_moved)
+    if replayed.status == "fixed" and not is_same:
+        detail = f"{job.machine.__name__} here passes, but it is not the code that the case was"
+        return Replayed("inconclusive", f"{detail} made of. Replay the case in its own project.")
+    return replayed
+
+
+def _debug(steps: Steps, runner: Runner) -> None:
+    crashed = max((index + 1 for index, step in enumerate(steps) if step.cut), default=0)
+    with History(runner) as history:
+        history.run(steps[:crashed])
+        history.debugging = True
+        history.run(steps[crashed:])
 
 
 def first_crash(case: Case, path: Path) -> tuple[Trace, Crash, Callable[[Tree], bool]]:
@@ -71,8 +103,9 @@ def first_crash(case: Case, path: Path) -> tuple[Trace, Crash, Callable[[Tree], 
 
     def fails(image: Tree) -> bool:
         verdict = job.run(FIRST_LONG_EXAMPLE, partial(judge, image))
-        wanted = Loss if settings.allowed else Exception
-        return isinstance(verdict, wanted) and symptom_of(verdict)[0] == case.finding.guarantee
+        if verdict is None or isinstance(verdict, Loss) != settings.allowed:
+            return False
+        return failure_of(verdict).guarantee == case.finding.guarantee
 
     return *ending, fails
 
@@ -84,10 +117,15 @@ def _read(case: Case, path: Path) -> tuple[_Settings, Steps]:
     # What is left of such a case would pass, and be called fixed.
     if not steps or (fault_of(steps) == NO_FAULT and case.finding.fault != NO_FAULT):
         raise UsageError(f"{where} is damaged: it has no steps that lead to its finding.")
+    for step in steps:
+        for value in step.args.values():
+            values.require_readable(value)
+        if step.cut and step.cut.crash.fault == "power" and step.cut.crash.model not in MODELS:
+            raise UsageError(f"{where} is damaged: there is no model {step.cut.crash.model!r}.")
     return settings, loaded(steps)
 
 
-def _job(case: Case, path: Path, settings: _Settings) -> Job:
+def _job(case: Case, path: Path, settings: _Settings, all_files: bool = False) -> Job:
     target = documents.typed(case.target, Target, f"The case {path}")
     try:
         machine = load_target(target, path)
@@ -100,71 +138,111 @@ def _job(case: Case, path: Path, settings: _Settings) -> Job:
     given = settings.configured
     configuration = None if given is None else Configuration(settings.mode, given)
     modes, models = (settings.mode,), tuple(MODELS)
-    return Job(machine, case.target, modes, settings.faults, models, 0, plant, configuration)
-
-
-def _guarded(job: Job, case: Case, work: partial[Replayed]) -> Replayed:
-    limit_seconds = job.limit_seconds
-    with open_executor(1) as executor:
-        ((_, result),) = executor.map(work, [None], limit_seconds=limit_seconds)
-    if not isinstance(result, Died):
-        return result
-    if not (witness := locate(work, result, limit_seconds)):
-        return Replayed("inconclusive", f"The replay {result.reason}, at no repeatable place.")
-    return job.run(
-        FIRST_LONG_EXAMPLE, lambda runner: _still_failing(job, runner, case, witness, "")
+    return Job(
+        machine,
+        case.target,
+        modes,
+        settings.faults,
+        models,
+        plant=plant,
+        configuration=configuration,
+        most_packed_bytes=math.inf if all_files else MAX_PACKED_BYTES,
     )
 
 
-def _still_failing(job: Job, runner: Runner, case: Case, witness: Witness, detail: str) -> Replayed:
-    now = case_of(job, runner, witness, case.finding.id)
-    if now is None:
-        return Replayed("inconclusive", "It failed once, but not when it ran again.")
-    if now.trace == case.trace and now.finding.models:
-        now.finding.models = case.finding.models
-    if witness.outcome.kind == "allowed":
-        detail = "This is a loss that the mode allows."
-    if job.plant:
-        detail = f"{detail} The bug {job.plant} is planted.".strip()
-    return Replayed("still failing", detail, now.finding)
+class _ReplaySubject(MachineSubject):
+    """Its one task is the case's steps, and then their variations."""
+
+    shrinks = False
+
+    def __init__(self, job: Job, case: Case, steps: Steps, settings: _Settings) -> None:
+        super().__init__(job, None)
+        self.detail = ""
+        self._case, self._settings = case, settings
+        self._replay = _Replay(job, steps, settings)
+
+    def note_needs(self, run: Run) -> None:
+        """The steps need not reach every phase and fault, only those of the case."""
+        run.tally.modes = {self._settings.mode: Mode()}
+
+    def heading(self) -> Report:
+        report = super().heading()
+        report.scope.faults = []
+        return report
+
+    def rounds(self, run: Run) -> Iterator[Iterable[int]]:
+        yield [0]
+
+    def worker(self) -> Callable[[int, float], Any]:
+        return self._replay
+
+    def work_until(self, task: int) -> Callable[[int | None], object]:
+        return partial(self._replay, task, math.inf)
+
+    def example_of(self, task: int) -> int:
+        return FIRST_LONG_EXAMPLE
+
+    def collect(self, run: Run, task: int, result: Result) -> None:
+        if result.tally.recordings > 1:
+            self.detail = "The saved crash passes now, but another in the same steps does not."
+        result.tally.modes.clear()
+        result.tally.coverage.clear()
+        super().collect(run, task, result)
+
+    def keep_case(self, run: Run, suspect: Suspect, case: Case) -> None:
+        """Any failure in these steps counts, unless it is plainly another finding of that run."""
+        old, new = self._case.finding, case.finding
+        is_another = (old.file, old.guarantee) != (new.file, new.guarantee)
+        if not (self.detail and is_another and new.id in self._settings.others):
+            new.id, new.same_as = old.id, ""
+        if case.trace == self._case.trace and new.models:
+            new.models = old.models
+        super().keep_case(run, suspect, case)
+        run.tally.keep(case)
 
 
 class _Replay:
-    def __init__(self, job: Job, case: Case, steps: Steps, allowed: bool) -> None:
-        self._job, self._case, self._steps, self._allowed = job, case, steps, allowed
+    def __init__(self, job: Job, steps: Steps, settings: _Settings) -> None:
+        self._job, self._steps, self._settings = job, steps, settings
 
-    def run(self, debug: bool, stop_at_call: int | None) -> Replayed:
-        return self._job.run(FIRST_LONG_EXAMPLE, partial(self._run, debug), stop_at_call)
+    def __call__(self, task: int, deadline: float, stop_at_call: int | None = None) -> Result:
+        return self._job.run(FIRST_LONG_EXAMPLE, partial(self._run, deadline), stop_at_call)
 
-    def _run(self, debug: bool, runner: Runner) -> Replayed:
-        job, steps = self._job, self._steps
-        crashed = max((index + 1 for index, step in enumerate(steps) if step.cut), default=0)
-        with History(runner) as history:
-            history.run(steps[:crashed])
-            history.debugging = debug
-            history.run(steps[crashed:])
-        if witness := witness_of(history) or (self._allowed and witness_of(history, True)):
-            return _still_failing(job, runner, self._case, witness, "")
-        _require_same_steps(steps, history)
-        runner.digests.clear()
-        if witness := self._search(runner):
-            detail = "The saved crash passes now, but another in the same steps does not."
-            return _still_failing(job, runner, self._case, witness, detail)
-        return Replayed("fixed", f"Its steps also pass in {len(runner.digests):,} crash states.")
+    def _run(self, deadline: float, runner: Runner) -> Result:
+        allowed = self._settings.allowed
+        gatherer = Gatherer(self._job, runner, FIRST_LONG_EXAMPLE, Random(0))
+        gatherer.count(history := run_steps(runner, self._steps))
+        if allowed and witness_of(history, allowed=True):
+            gatherer.loss = self._steps
+        if not (history.failure or gatherer.loss):
+            _require_same_steps(self._steps, history)
+            self._search(gatherer, deadline)
+        if not allowed:
+            gatherer.loss = None
+        return gatherer.finish(simplify=not history.failure)
 
-    def _search(self, runner: Runner) -> Witness | None:
-        random = Random(0)
-        for number, history in enumerate(self._variations(runner, random)):
-            if history.failure:
-                return witness_of(history)
-            for spec in self._specs(_STATES_PER_VARIATION if number else _STATES):
-                for judged in sweep(history, spec, random):
-                    failed = isinstance(judged.verdict, Exception)
-                    if failed or (self._allowed and judged.verdict):
-                        if witness := reproduce(runner, judged.steps(), allowed=not failed):
-                            return witness
-                        raise InconclusiveError("A state failed, but not when it ran again.")
-        return None
+    def _search(self, gatherer: Gatherer, deadline: float) -> None:
+        settings, reached = self._settings, set[str]()
+        for number, history in enumerate(self._variations(gatherer.runner, gatherer.random)):
+            gatherer.count(history)
+            reached |= history.journal.phases()
+            specs = self._specs(_STATES_PER_VARIATION if number else _STATES)
+            if not history.failure:
+                gatherer.sweep(history, [(spec, 0) for spec in specs], "")
+            # Where the run had other findings, the first failure need not be this case's.
+            if (gatherer.has_failed and not settings.others) or (
+                settings.allowed and gatherer.loss
+            ):
+                return
+            if time.time() > deadline:
+                doubt = "Time ran out before every crash in the steps was tried. Raise --time."
+                gatherer.result.tally.doubts.append(doubt)
+                return
+        if missed := sorted(set(settings.phases) - reached):
+            gatherer.result.tally.doubts.append(
+                f"The steps no longer reach {', '.join(missed)}, where they failed. "
+                "Run faultfs verify to see whether other steps fail there."
+            )
 
     def _specs(self, states: int) -> list[SweepSpec]:
         specs = [SweepSpec(kind, states=states) for kind in self._job.crash_kinds if kind == "kill"]

@@ -1,10 +1,12 @@
 """One machine in one mode: makes its instances, recovers images with it, and asks it to judge."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from faultfs.errors import FaultfsError, InconclusiveError, UsageError
+from faultfs.machine import background
 from faultfs.machine.arguments import Arguments
 from faultfs.machine.base import Machine
 from faultfs.machine.hypothesis_api import Rule, rules_of
@@ -14,6 +16,7 @@ from faultfs.machine.steps import Steps
 from faultfs.machine.terms import Aftermath, Loss, Violation
 from faultfs.processes.pool import note_progress
 from faultfs.recorders.simdisk import DiskFault, SimDisk
+from faultfs.report.verdict import UNSTEADY
 from faultfs.trace.tree import Tree
 
 _MAX_CACHED_RECOVERIES = 4000
@@ -48,7 +51,10 @@ class Runner:
         self.rules = rules_of(machine)
         self.digests: set[int] = set()
         """Of every image that has been recovered."""
-        self._stop_at_call, self._calls = stop_at_call, 0
+        self.checked: set[str] = set()
+        """The guarantees that its checks say they have put to the test."""
+        self.check_count = 0
+        self._stop_at_call, self._calls, self._direction = stop_at_call, 0, 1
         self._setup: Steps | None = None
         self._judge: Machine
         self._recoveries: dict[int, Any] = {}
@@ -60,11 +66,18 @@ class Runner:
         with blamed(f"{self.machine.__name__}()"):
             machine = self.machine()
         machine.mode, machine.configured, machine._journal = self.mode, self.configured, Journal()
+        machine._checked = set()
         return machine
+
+    def aside(self) -> "Runner":
+        """One for work that may be skipped. It counts its calls downward, apart from these."""
+        other = Runner(self.machine, self.mode, self.configured, self.planted, self._stop_at_call)
+        other._direction = -1
+        return other
 
     def about_to(self, steps: Callable[[], Steps]) -> None:
         """Precedes each call of the store, so that one that hangs or dies can be found again."""
-        self._calls += 1
+        self._calls += self._direction
         if self._calls == self._stop_at_call:
             raise Reached(steps())
         note_progress(self._calls)
@@ -95,6 +108,7 @@ class Runner:
         """Recover and judge, from now on, as a machine that has run these `@initialize` steps."""
         if setup != self._setup:
             self._setup, self._judge, self._recoveries = setup, self.instance(), {}
+            self._judge._checked = self.checked
             for step in setup:
                 rule = self.rules.initializers[step.rule]
                 arguments = Arguments(self._judge, step, None)
@@ -118,7 +132,7 @@ class Runner:
             with self.process(machine, SimDisk(image)):
                 try:
                     machine.store = called(machine.open)
-                    self._recoveries[digest] = called(machine.read, machine.store)
+                    self._recoveries[digest] = read(machine)
                 except FaultfsError:
                     raise
                 except Exception as error:
@@ -133,10 +147,12 @@ class Runner:
             disk.inject(fault)
         with self.process(machine, disk), suppress(Exception):
             machine.store = called(machine.open)
+            background.raise_caught()
             return disk.snapshot().digest()
         return None
 
     def judge(self, recovered: Any, crash: Aftermath) -> Verdict:
+        self.check_count += not isinstance(recovered, Raised)
         return _verdict(self._judge, recovered, crash)
 
     def refuse_stateful_check(self, used: Machine, recovered: Any, crash: Aftermath) -> None:
@@ -146,18 +162,32 @@ class Runner:
             fresh, other = (_verdict(each, recovered, crash) for each in (self._judge, used))
             return isinstance(fresh, Exception) != isinstance(other, Exception)
 
-        if differ() and differ():  # once could be a check that is merely erratic
-            raise UsageError(
-                f"{self.machine.__name__}.check() depends on what the rules have set, but it is "
-                "also asked about earlier moments, on an instance that ran no rule. Pass that "
-                "state to self.note() or self.ack(), and read crash.noted or crash.acked."
-            )
+        if not differ():
+            return
+        if not differ():
+            raise InconclusiveError(UNSTEADY)
+        raise UsageError(
+            f"{self.machine.__name__}.check() depends on what the rules have set, but it is "
+            "also asked about earlier moments, on an instance that ran no rule. Pass that "
+            "state to self.note() or self.ack(), and read crash.noted or crash.acked."
+        )
+
+
+def read(machine: Machine) -> Any:
+    recovered = called(machine.read, machine.store)
+    background.raise_caught()
+    if isinstance(recovered, Iterator):
+        raise UsageError("read() returned an iterator, which one check would use up. Use list().")
+    return recovered
 
 
 def _verdict(machine: Machine, recovered: Any, crash: Aftermath) -> Verdict:
     try:
         if not isinstance(recovered, Raised):
-            return _checked(called(machine.check, recovered, crash))
+            threads = threading.enumerate()
+            loss = _checked(called(machine.check, recovered, crash))
+            background.await_check(threads)
+            return loss
         if isinstance(recovered.error, Violation):
             return recovered.error
         asserted(machine.refused, recovered.error, crash)

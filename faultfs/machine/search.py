@@ -1,34 +1,49 @@
-"""Looks for one symptom in given steps: exactly as they are, or under other crashes."""
+"""Looks for one failure in given steps: exactly as they are, or under other crashes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from random import Random
 
 from msgspec.structs import replace
 
 from faultfs.explore import Crash
+from faultfs.faults import rank
+from faultfs.machine.blame import Blame, blame_of
 from faultfs.machine.history import History
 from faultfs.machine.job import Job
-from faultfs.machine.outcomes import Symptom, Witness, outcome_of, symptom_of
+from faultfs.machine.outcomes import Symptom, Witness, symptom_of
 from faultfs.machine.runner import Runner
-from faultfs.machine.steps import EVICT, IDLE, Cut, Steps, fault_of, final_cut, rank, with_changes
-from faultfs.machine.sweep import SweepSpec, sweep
+from faultfs.machine.steps import EVICT, IDLE, Cut, Steps, fault_of, final_cut, with_changes
+from faultfs.machine.sweep import SweepSpec, Traced, sweep, trace_last_crash
 
 _NEARBY_STATES = {"kill": 16, "power": 16, "damage": 60}
 
 
-def run_steps(runner: Runner, steps: Steps) -> History:
-    with History(runner) as history:
+def run_steps(runner: Runner, steps: Steps, sites: bool = False) -> History:
+    with History(runner, sites=sites) as history:
         return history.run(steps)
 
 
 def witness_of(history: History, allowed: bool = False) -> Witness | None:
-    verdict = (None if history.failure else history.loss) if allowed else history.failure
-    return None if verdict is None else Witness(outcome_of(verdict), tuple(history.steps))
+    outcome = history.outcome(allowed)
+    return None if outcome is None else Witness(outcome, tuple(history.steps))
 
 
 def reproduce(runner: Runner, steps: Steps, allowed: bool = False) -> Witness | None:
     """Run the steps from the start. With `allowed`, look for a loss that the mode allows."""
     return witness_of(run_steps(runner, steps), allowed)
+
+
+def blame_for(runner: Runner, witness: Witness) -> Blame:
+    steps = witness.steps
+    return blame_of(run_steps(runner, steps[:-1] if witness.symptom.fatal else steps), steps)
+
+
+def traced(runner: Runner, witness: Witness, sites: bool = False) -> Traced | None:
+    """The engine's view of a witness that ends with a crash and its recovery."""
+    if not final_cut(witness.steps):
+        return None
+    failed, whole = run_steps(runner, witness.steps), run_steps(runner, uncut(witness.steps), sites)
+    return trace_last_crash(failed, whole, witness.outcome)
 
 
 def uncut(steps: Steps) -> Steps:
@@ -47,8 +62,17 @@ def with_kills_for_errors(job: Job, runner: Runner, steps: Steps) -> Iterator[St
 
 
 class Search:
-    def __init__(self, job: Job, runner: Runner, symptom: Symptom) -> None:
-        self._job, self._runner, self._symptom = job, runner, symptom
+    """A match has `symptom`, unless that is None, and a blame that `accepts` takes."""
+
+    def __init__(
+        self,
+        job: Job,
+        runner: Runner,
+        symptom: Symptom | None,
+        accepts: Callable[[Blame], bool] | None = None,
+    ) -> None:
+        self._job, self._runner, self._symptom, self._accepts = job, runner, symptom, accepts
+        self._allowed = symptom is not None and symptom.kind == "allowed"
 
     def exactly(self, steps: Steps) -> Witness | None:
         return self._match(run_steps(self._runner, steps))
@@ -62,7 +86,7 @@ class Search:
         return self._match(history) or self._sweep(history, spec, len(history.steps) - 1)
 
     def attribute(self, witness: Witness) -> Witness:
-        """The same symptom under the simplest fault that these rules need for it."""
+        """The same failure under the mildest fault that these rules need for it."""
         steps, job = witness.steps, self._job
         cuts = [step.cut for step in steps if step.cut]
         specs = [SweepSpec("kill")] if "kill" in job.crash_kinds else []
@@ -80,19 +104,22 @@ class Search:
                     found = found or self._sweep(history, spec, 0)
             if found and rank(fault_of(found.steps, job.faults)) < ceiling:
                 return found
-        killed = map(self.exactly, with_kills_for_errors(job, self._runner, steps))
-        return next(filter(None, killed), witness)
+        return witness
 
     def _match(self, history: History) -> Witness | None:
-        verdict = history.failure or history.loss
-        if verdict is None or symptom_of(verdict) != self._symptom:
+        outcome = history.outcome(self._allowed, explain=False)
+        if outcome is None or self._symptom not in (None, symptom_of(outcome)):
             return None
-        return witness_of(history, allowed=not history.failure)
+        if self._accepts and not self._accepts(blame_of(history, tuple(history.steps))):
+            return None
+        return witness_of(history, self._allowed)
 
     def _sweep(self, history: History, spec: SweepSpec, since_step: int) -> Witness | None:
-        if history.failure:
-            return None
-        for judged in sweep(history, spec, Random(0), since_step):
-            if judged.verdict is not None and symptom_of(judged.verdict) == self._symptom:
-                return self.exactly(judged.steps())
+        for swept in () if history.failure else sweep(history, spec, Random(0), since_step):
+            if self._allowed:
+                candidates = (steps() for steps in swept.allowed.values())
+            else:
+                candidates = (each.steps for each in swept.traced(self._symptom))
+            if witness := next(filter(None, map(self.exactly, candidates)), None):
+                return witness
         return None

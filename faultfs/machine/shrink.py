@@ -1,20 +1,25 @@
 """Shrinks steps, crashes, errors and arguments together, until dropping any one of them passes."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import combinations, count
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from faultfs.explore import Crash, space_of
+from faultfs.engine.judge import OutOfTime
+from faultfs.explore import Crash, ShrinkCutShort, space_of
 from faultfs.explore.state import LOST
+from faultfs.faults import rank
 from faultfs.machine.cuts import detach
 from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Witness
 from faultfs.machine.runner import Runner
 from faultfs.machine.search import run_steps, with_kills_for_errors
 from faultfs.machine.shrink_values import shrink_values
-from faultfs.machine.steps import OPEN, Step, Steps, fault_of, rank, saved, with_changes
+from faultfs.machine.steps import OPEN, Step, Steps, fault_of, saved, with_changes
 from faultfs.models import DEFAULT_DEVICE
 
 Attempt = Callable[[Steps], Witness | None]
@@ -25,34 +30,71 @@ _SHAPE = 5
 """The parts of a size that simpler arguments may not raise. The rest count lost writes."""
 
 
+class Shrunk(NamedTuple):
+    witness: Witness
+    is_finished: bool
+
+
 def shrink(
-    job: Job, runner: Runner, witness: Witness, exactly: Attempt, nearby: Attempt
-) -> Witness:
+    job: Job, runner: Runner, witness: Witness, exactly: Attempt, nearby: Attempt, deadline: float
+) -> Shrunk:
     """`exactly` runs steps as they are. `nearby` may also move their last crash."""
-    return _Shrinker(job, runner, witness, exactly, nearby).run()
+    shrinker = _Shrinker(job, runner, witness, exactly, nearby, deadline)
+    try:
+        shrinker.run()
+    except OutOfTime:
+        return Shrunk(shrinker.best, False)
+    return Shrunk(shrinker.best, shrinker.is_finished)
+
+
+def without_needless_faults(
+    job: Job, runner: Runner, witness: Witness, exactly: Attempt
+) -> Witness:
+    """Drop errors, crashes and losses, but no steps."""
+    shrinker = _Shrinker(job, runner, witness, exactly, exactly, math.inf)
+    shrinker.drop_faults()
+    shrinker.lose_less()
+    return shrinker.best
 
 
 class _Shrinker:
     def __init__(
-        self, job: Job, runner: Runner, witness: Witness, exactly: Attempt, nearby: Attempt
+        self,
+        job: Job,
+        runner: Runner,
+        witness: Witness,
+        exactly: Attempt,
+        nearby: Attempt,
+        deadline: float,
     ) -> None:
-        self._job, self._runner, self._exactly, self._nearby = job, runner, exactly, nearby
-        self._best = witness
+        self._job, self._runner, self._deadline = job, runner, deadline
+        self._exactly, self._nearby = self._in_time(exactly), self._in_time(nearby)
+        self.best, self.is_finished = witness, True
         self._setup = len(runner.rules.initializers)
         self._passed: set[str] = set()
         self._simplified = ""
 
-    def run(self) -> Witness:
+    def _in_time(self, attempt: Attempt) -> Attempt:
+        def timed(steps: Steps) -> Witness | None:
+            if time.time() > self._deadline:
+                raise OutOfTime
+            return attempt(steps)
+
+        return timed
+
+    def run(self) -> None:
         before = None
-        while before != (now := (self._size(self._best.steps), _calls(self._best.steps))):
+        while before != (now := (self._size(self.best.steps), _calls(self.best.steps))):
             before = now
             self._drop_runs()
-            self._exhaust(self._fewer_faults)
-            self._exhaust(partial(with_kills_for_errors, self._job, self._runner))
+            self.drop_faults()
             self._exhaust(self._without_pairs)
             self._simplify_arguments()
-            self._lose_less()
-        return self._best
+            self.lose_less()
+
+    def drop_faults(self) -> None:
+        self._exhaust(self._fewer_faults)
+        self._exhaust(partial(with_kills_for_errors, self._job, self._runner))
 
     def _size(self, steps: Steps) -> tuple[int, ...]:
         cuts = [step.cut for step in steps if step.cut]
@@ -74,14 +116,14 @@ class _Shrinker:
         if (key := repr(steps)) in self._passed:
             return False
         found = self._nearby(steps)
-        if found and self._size(found.steps) < self._size(self._best.steps):
-            self._best = found
+        if found and self._size(found.steps) < self._size(self.best.steps):
+            self.best = found
             return True
         self._passed.add(key)
         return False
 
     def _exhaust(self, candidates: Callable[[Steps], Iterator[Steps]]) -> None:
-        while any(map(self._try, candidates(self._best.steps))):
+        while any(map(self._try, candidates(self.best.steps))):
             pass
 
     def _droppable(self, steps: Steps) -> list[int]:
@@ -89,11 +131,11 @@ class _Shrinker:
 
     def _drop_runs(self) -> None:
         """Drop long runs of steps first, then ever shorter ones."""
-        length = len(self._droppable(self._best.steps))
+        length = len(self._droppable(self.best.steps))
         while length:
             start = 0
-            while run := self._droppable(self._best.steps)[start : start + length]:
-                if not self._try(_without(self._best.steps, run)):
+            while run := self._droppable(self.best.steps)[start : start + length]:
+                if not self._try(_without(self.best.steps, run)):
                     start += length
             length = length // 2 if length > 3 else length - 1
 
@@ -124,30 +166,31 @@ class _Shrinker:
                 yield with_changes(steps, index, cut=replace(cut, crash=plain))
 
     def _simplify_arguments(self) -> None:
-        start, trials = self._best, count()
+        start, trials = self.best, count()
         if _calls(start.steps) == self._simplified:
             return
 
         def fails(steps: Steps) -> bool:
-            if next(trials) > _MAX_ARGUMENT_TRIALS or (key := repr(saved(steps))) in self._passed:
+            self.is_finished &= next(trials) < _MAX_ARGUMENT_TRIALS
+            if not self.is_finished or (key := repr(saved(steps))) in self._passed:
                 return False
             found = self._nearby(steps)
             if found and self._size(found.steps)[:_SHAPE] <= self._size(start.steps)[:_SHAPE]:
-                self._best = found
+                self.best = found
                 return True
             self._passed.add(key)
             return False
 
-        shrink_values(self._runner, start.steps, start.outcome.fatal, fails)
-        self._simplified = _calls(self._best.steps)
+        shrink_values(self._runner, start.steps, start.symptom.fatal, fails)
+        self._simplified = _calls(self.best.steps)
 
-    def _lose_less(self) -> None:
-        for index in reversed(range(len(self._best.steps) - 1)):
-            if index < len(self._best.steps) - 1 and self._best.steps[index].cut:
+    def lose_less(self) -> None:
+        for index in reversed(range(len(self.best.steps) - 1)):
+            if index < len(self.best.steps) - 1 and self.best.steps[index].cut:
                 self._lose_less_at(index)
 
     def _lose_less_at(self, index: int) -> None:
-        steps = self._best.steps
+        steps = self.best.steps
         cut, ending = steps[index].cut, run_steps(self._runner, steps[: index + 1]).last_crash
         if cut is None or ending is None:
             return
@@ -157,12 +200,15 @@ class _Shrinker:
             found = self._exactly(
                 with_changes(steps, index, cut=replace(cut, crash=detach(space, crash)))
             )
-            if found and self._size(found.steps) < self._size(self._best.steps):
-                self._best = found
+            if found and self._size(found.steps) < self._size(self.best.steps):
+                self.best = found
                 return True
             return False
 
-        space.shrink(ending[1], fails)
+        try:
+            space.shrink(ending[1], fails)
+        except ShrinkCutShort:
+            self.is_finished = False
 
 
 def _without(steps: Steps, indexes: list[int]) -> Steps:

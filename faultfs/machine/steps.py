@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from faultfs.explore import Crash, Damage
+from faultfs.faults import NO_FAULT, rank
 from faultfs.machine.terms import ALL_FAULTS
 from faultfs.recorders.simdisk import DiskFault
 
@@ -17,8 +18,6 @@ EVICT = "(evict)"
 """The cache drops what a failed sync stranded."""
 IDLE = "(idle)"
 """Nothing happens. It carries a crash that comes between two steps."""
-
-NO_FAULT = "none"
 
 
 class Cut(Struct, frozen=True, omit_defaults=True):
@@ -67,7 +66,7 @@ def loaded(steps: Steps) -> Steps:
 
 
 def fault_of(steps: Sequence[Step], chosen: Collection[str] = ALL_FAULTS) -> str:
-    """The least simple fault that a history has."""
+    """The harshest fault that a history has."""
     found = {step.fault.kind for step in steps if step.fault} | {NO_FAULT}
     opens = 0
     for step in steps:
@@ -77,10 +76,6 @@ def fault_of(steps: Sequence[Step], chosen: Collection[str] = ALL_FAULTS) -> str
             if step.rule == OPEN and opens > 1 and "recovery" in chosen:
                 found.add("recovery")
     return max(found, key=rank)
-
-
-def rank(fault: str) -> int:
-    return (NO_FAULT, *ALL_FAULTS).index(fault)
 
 
 def final_cut(steps: Sequence[Step]) -> Cut | None:

@@ -1,23 +1,26 @@
-"""Cuts a finished history everywhere, recovers each state once, and judges it at each cut."""
+"""Has the engine sweep each power cycle of a finished history, and trace its failures to causes."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from random import Random
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from faultfs.explore import Crash, Damage, Space, State, space_of
-from faultfs.faults.damage import choose_damage, damaged
-from faultfs.machine.cuts import detach
+from faultfs.engine.causes import Cause, Causes
+from faultfs.engine.judge import Failure
+from faultfs.engine.sweep import Lane, Sweep, Trial
+from faultfs.engine.tally import Place, Tally
+from faultfs.explore import Crash, Space, State, space_of
+from faultfs.faults.damage import AtRest, choose_damage, damaged
 from faultfs.machine.history import History
-from faultfs.machine.journal import PowerCycle, Span
-from faultfs.machine.runner import Verdict
-from faultfs.machine.steps import OPEN, Cut, Step, Steps
-from faultfs.machine.terms import Aftermath
+from faultfs.machine.journal import PowerCycle
+from faultfs.machine.judge import CycleJudge, SymptomJudge
+from faultfs.machine.outcomes import Symptom, symptom_of
+from faultfs.machine.steps import Cut, Steps
 from faultfs.models import DEFAULT_DEVICE, Device
-from faultfs.trace.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class SweepSpec:
     """About how many for each process, besides the one or two at each write and sync."""
     sampled: bool = False
     """Try only `states` states, at random cuts."""
+    at: tuple[tuple[int, int], ...] = ()
+    """Try only one state at each of these power cycles and cuts."""
 
     @staticmethod
     def of(cut: Cut, states: int) -> "SweepSpec":
@@ -43,89 +48,135 @@ class SweepSpec:
         return Crash("kill", 0)
 
 
-@dataclass(slots=True)
-class Judged:
-    """One state, held to what was known during one span."""
+@dataclass
+class _Source:
+    """A `StateSource`. A machine's kinds are counted over all its histories, so it has none."""
 
-    history: History
-    cycle: PowerCycle
-    space: Space
-    state: State
-    span: Span
-    crash: Aftermath
-    verdict: Verdict
+    cuts: range
+    states: Callable[[], Iterator[State]]
+    kind_count = 0
+    exhaustive = False
 
-    def steps(self) -> Steps:
-        return _steps(self.history, self.space, self.state, self.span, self.crash.damage)
+
+class Traced(NamedTuple):
+    """A cause, and the history that ends with its shrunk crash."""
+
+    symptom: Symptom
+    steps: Steps
+    causes: Causes
+    cause: Cause
+
+
+class CycleSweep:
+    """The crashes of one power cycle, in the steps from `since_step` on."""
+
+    def __init__(
+        self, history: History, cycle: PowerCycle, spec: SweepSpec, random: Random, since_step: int
+    ) -> None:
+        history.runner.use_setup(history.setup)
+        trace, runner = cycle.trace, history.runner
+        space = AtRest(trace) if spec.fault == "damage" else space_of(trace, spec.crash())
+        start = next(span.first for span in cycle.spans if span.step >= since_step)
+        self.cycle, self.cuts = cycle, range(start, len(trace.ops) + 1)
+        self.judge = CycleJudge(runner, history.steps, history.journal, cycle, space, since_step)
+        self.tally = Tally()
+        """Of this sweep alone, with one place."""
+        self.tried_mask = 0
+        """A bit for each cut at which a state was judged."""
+        self.failing: Counter[Symptom] = Counter()
+        self.commits_lost_max = 0
+        self.allowed: dict[str, Callable[[], Steps]] = {}
+        """By guarantee, the first loss that the mode allowed."""
+        self._spec, self._random = spec, random
+        cycles = history.journal.cycles
+        self._chosen = sorted(cut for index, cut in spec.at if cycles[index] is cycle)
+        self._lane = Lane(Place("", spec.fault), space, _Source(self.cuts, self._states))
+        self._causes: dict[Symptom, Causes] = {}
+
+    def run(self) -> "CycleSweep":
+        sweep = Sweep(self.judge, [self._lane], self.tally, self._failed)
+        sweep.run()
+        self.tried_mask = sweep.coverage[self._lane.place].cut_mask or 0
+        return self
+
+    def add(self, crash: Crash, failure: Failure) -> None:
+        symptom = symptom_of(failure)
+        if symptom not in self._causes:
+            self._causes[symptom] = Causes(SymptomJudge(self.judge, symptom), self.tally)
+        self.failing[symptom] += 1
+        self._causes[symptom].add_crash(self._lane, crash, failure)
+
+    def traced(self, only: Symptom | None = None) -> Iterator[Traced]:
+        for symptom, causes in self._causes.items():
+            for cause in causes.find() if only in (None, symptom) else ():
+                promise = causes.judge.at_cut(self._lane.space, cause.crash)[1]
+                yield Traced(symptom, self.judge.steps(cause.crash, promise), causes, cause)
+
+    def _failed(self, trial: Trial, failure: Failure) -> None:
+        self.commits_lost_max = max(self.commits_lost_max, failure.commits)
+        if failure.kind != "allowed":
+            self.add(self._crash_of(trial), failure)
+        elif failure.guarantee not in self.allowed:
+            steps = partial(self.judge.steps, self._crash_of(trial), trial.question.promise)
+            self.allowed[failure.guarantee] = steps
+
+    def _crash_of(self, trial: Trial) -> Crash:
+        return self._lane.space.at(trial.question.crash, max(trial.cuts.start, self.cuts.start))
+
+    def _states(self) -> Iterator[State]:
+        spec, space, start = self._spec, self._lane.space, self.cuts.start
+        if spec.fault == "damage":
+            return self._damaged_states(space)
+        if spec.at:
+            return (_state(space, space.sample(cut, self._random)) for cut in self._chosen)
+        if spec.sampled:
+            cuts = sorted(self._random.choices(self.cuts, k=spec.states - 1))
+            return (
+                _state(space, space.sample(cut, self._random)) for cut in [*cuts, self.cuts[-1]]
+            )
+        processes = 1 + sum(start <= crash.cut < self.cuts[-1] for _, crash in self.cycle.endings)
+        return space.explore(spec.states * processes, self._random.getrandbits(32), start)
+
+    def _damaged_states(self, space: Space) -> Iterator[State]:
+        spec, random, end = self._spec, self._random, self.cuts[-1]
+        if spec.at:
+            cuts = self._chosen
+        else:  # the end of a history has the most to lose, so half of the damage goes there
+            half = spec.states // 2
+            cuts = sorted(random.choices(self.cuts, k=spec.states - half)) + [end] * half
+        for cut in cuts:
+            files = space.image(Crash("kill", cut))
+            damage = choose_damage(files, spec.device.sector, random)
+            if damage and (image := damaged(files, damage)):
+                crash, digest = Crash("kill", cut, damage=damage), image.digest()
+                if self.judge.damaged.setdefault(digest, (damage, files))[0] == damage:
+                    yield State(crash, image, digest, range(cut, cut + 1))
+
+
+def _state(space: Space, crash: Crash) -> State:
+    image = space.image(crash)
+    return State(crash, image, image.digest(), range(crash.cut, crash.cut + 1))
 
 
 def sweep(
     history: History, spec: SweepSpec, random: Random, since_step: int = 0
-) -> Iterator[Judged]:
+) -> Iterator[CycleSweep]:
     """Judge the crashes in the steps from `since_step` on. `history` must have been closed."""
-    runner = history.runner
-    runner.use_setup(history.setup)
-    for cycle in history.journal.cycles:
-        start = next((span.first for span in cycle.spans if span.step >= since_step), None)
-        if start is None or cycle.spans[0].known.damage:
+    for index, cycle in enumerate(history.journal.cycles):
+        if spec.at and all(index != each for each, _ in spec.at):
             continue
-        processes = 1 + sum(start <= crash.cut < len(cycle.trace.ops) for _, crash in cycle.endings)
-        budget = spec.states * (1 if spec.sampled or spec.fault == "damage" else processes)
-        space = space_of(cycle.trace, spec.crash())
-        for state, files, damage in _states(space, spec, budget, random, start):
-            spans = _distinct_spans(cycle, state, since_step)
-            if not spans:
-                continue
-            steps = partial(_steps, history, space, state, spans[0], damage)
-            recovered = runner.recover(state.image, state.digest, steps)
-            for span in spans:
-                crashes = (*span.known.crashes, state.crash.fault)
-                crash = replace(span.known, crashes=crashes, files=files, damage=damage)
-                yield Judged(
-                    history, cycle, space, state, span, crash, runner.judge(recovered, crash)
-                )
+        if cycle.spans[-1].step >= since_step and not cycle.spans[0].known.damage:
+            yield CycleSweep(history, cycle, spec, random, since_step).run()
 
 
-def _states(
-    space: Space, spec: SweepSpec, budget: int, random: Random, start: int
-) -> Iterator[tuple[State, Tree, Damage | None]]:
-    """Each state, with its files before any damage."""
-    if spec.fault != "damage" and not spec.sampled:
-        for state in space.explore(budget, random.getrandbits(32), start):
-            yield state, state.image, None
-        return
-    end = len(space.trace.ops)
-    # The end of a history has the most to lose, so half of the damage goes there.
-    at_end = budget // 2 if spec.fault == "damage" else 1
-    cuts = sorted(random.randint(start, end) for _ in range(budget - at_end))
-    for cut in cuts + [end] * at_end:
-        crash = Crash("kill", cut) if spec.fault == "damage" else space.sample(cut, random)
-        files = space.image(crash)
-        image, damage = files, None
-        if spec.fault == "damage":
-            damage = choose_damage(files, spec.device.sector, random)
-            if not (harmed := damage and damaged(files, damage)):
-                continue
-            image = harmed
-        yield State(crash, image, image.digest(), range(cut, cut + 1)), files, damage
-
-
-def _distinct_spans(cycle: PowerCycle, state: State, since_step: int) -> list[Span]:
-    """The first span, for each thing that the machine knew at the state's cuts."""
-    spans: list[Span] = []
-    for span in cycle.spans_at(state.cuts):
-        if span.step < since_step or (state.crash.partial and span.last == state.crash.cut):
-            continue  # a write that is half done has begun, after all that was noted before it
-        if not spans or spans[-1].known is not span.known:
-            spans.append(span)
-    return spans
-
-
-def _steps(
-    history: History, space: Space, state: State, span: Span, damage: Damage | None
-) -> Steps:
-    """The history that ends with this crash and its recovery."""
-    position = max(span.first, state.cuts.start)
-    crash = detach(space, space.at(state.crash, position))
-    cut = Cut(crash, span.events + position - span.first, damage)
-    return *history.steps[: span.step], replace(history.steps[span.step], cut=cut), Step(OPEN)
+def trace_last_crash(failed: History, whole: History, failure: Failure) -> Traced | None:
+    """The cause of a failed last recovery. `whole` is the same history without its last crash."""
+    cut, ending = failed.steps[-2].cut, failed.last_crash
+    if cut is None or ending is None or len(whole.steps) != len(failed.steps) - 1:
+        return None
+    swept = CycleSweep(whole, whole.journal.cycles[-1], SweepSpec.of(cut, 0), Random(0), 0)
+    crash = replace(ending[1], damage=cut.damage)
+    if not swept.judge.space.allows(crash):
+        return None
+    swept.add(crash, failure)
+    return next(swept.traced(), None)

@@ -41,6 +41,7 @@ _SHAPES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "notes": ('("A sentence.",)', lambda value: _several(value, str)),
     "devices": ("(faultfs.Device(),)", lambda value: _several(value, Device)),
     "errors": ("(OSError,)", lambda value: isinstance(value, tuple) and _several(value, type)),
+    "check_repairs": ("True", lambda value: isinstance(value, bool)),
     "max_steps": ("24, and above 0", lambda value: isinstance(value, int) and value > 0),
     "timeout_seconds": (
         "5, and above 0",

@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from faultfs.errors import UsageError
 from faultfs.explore.state import Damage
+from faultfs.faults import FAULTS
 from faultfs.models import Device
 from faultfs.recorders.simdisk import DiskFault
 from faultfs.report.schema import Kind
 from faultfs.trace.tree import Tree
 
-ALL_FAULTS = ("kill", "power", "recovery", "short", "enospc", "eio", "capacity", "fsync", "damage")
-"""From the simplest on. A failure is put down to the first of these that is enough for it."""
+ALL_FAULTS = tuple(FAULTS)
 
 ALL_DEVICES = (Device(512, True), Device(4096, True), Device(512, False), Device(4096, False))
 
@@ -88,6 +88,10 @@ class Mode:
     """The machine's phases that cannot occur in this mode."""
     durable: str | tuple[str, ...] = "at once"
     """For the ready-made machines: when a call survives a crash. See docs/stores.md."""
+    setting: str = ""
+    """What selects this mode, as a user of the store would type it."""
+    bound: str = ""
+    """The most that it can lose, in a few words."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,8 @@ class Configuration:
     steps: int = 120
     states: int = 40
     """About how many crash states of each long history are recovered."""
+    modes: Mapping[str, Mode] = field(default_factory=dict)
+    """Their `promise`, `setting` and `bound` at these settings, where those differ."""
 
 
 @dataclass(frozen=True)

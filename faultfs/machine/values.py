@@ -11,6 +11,7 @@ from typing import Any
 from faultfs.errors import UsageError
 
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_CHOICE_TYPES = (int, float, str, bytes)
 _SHOWN_CHARACTERS = 60
 
 
@@ -42,6 +43,21 @@ def decode(data: Any) -> Any:
         return _decode(data)
     except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"The case is damaged: an argument cannot be read ({error}).") from None
+
+
+def choices_of(data: Any) -> tuple[Any, ...]:
+    """Those of a value that `is_drawn`."""
+    choices = decode(data["drawn"])
+    if not (isinstance(choices, list) and all(isinstance(c, _CHOICE_TYPES) for c in choices)):
+        raise UsageError("The case is damaged: the choices of an argument cannot be read.")
+    return tuple(choices)
+
+
+def require_readable(data: Any) -> None:
+    if is_drawn(data):
+        choices_of(data)
+    elif not (isinstance(data, dict) and "ref" in data):
+        decode(data)
 
 
 def _decode(data: Any) -> Any:

@@ -9,7 +9,7 @@ from faultfs.report.schema import Finding, Report
 def mark_known(report: Report, baseline: Report) -> None:
     is_same = (baseline.command, _subject(baseline)) == (report.command, _subject(report))
     for finding in report.findings:
-        finding.known = is_same and any(_hides(old, finding, baseline) for old in baseline.findings)
+        finding.known = is_same and _is_known(finding, baseline)
     note = f"The baseline is of {baseline.target!r}, another subject, so it excuses nothing."
     if not is_same and note not in report.notes:
         report.notes.append(note)
@@ -19,14 +19,23 @@ def _subject(report: Report) -> str:
     return os.path.normpath(report.target)
 
 
+def _is_known(new: Finding, baseline: Report) -> bool:
+    if not new.causes or baseline.format == 1:
+        return any(_hides(old, new, baseline) for old in baseline.findings)
+    no_harsher = (old for old in baseline.findings if rank(old.fault) <= rank(new.fault))
+    known = {name for old in no_harsher for names in old.causes for name in names}
+    return all(not known.isdisjoint(names) for names in new.causes)
+
+
 def _hides(old: Finding, new: Finding, baseline: Report) -> bool:
-    if old.kind != new.kind or rank(new.fault) < rank(old.fault):
+    # A machine's ids hold the kind, and its finding may show another one that it shrank to.
+    if (old.kind != new.kind and not new.causes) or rank(new.fault) < rank(old.fault):
         return False
     if baseline.format > 1:
         # A failure that was never traced to a file may be any cause at all.
         is_traced = bool(new.file) or not new.cut_short
         return is_traced and old.file == new.file and _cause(old) == _cause(new)
-    if {_cause(old), *old.aliases}.isdisjoint([new.id, _cause(new), *new.aliases]):
+    if {old.id, _cause(old), *old.aliases}.isdisjoint([new.id, _cause(new), *new.aliases]):
         return False
     return baseline.command != "run" or _names(old, new.file)
 

@@ -64,7 +64,9 @@ class Finding(Struct, kw_only=True):
     example: int | None = None
     """The number of the history or state that found it. Merging keeps the lowest of a cause."""
     same_as: str = ""
-    """Another cause's id, if shrinking has shown that this failure needs no more than that one."""
+    """Equal for the findings that shrinking has shown to have one cause. A report shows one."""
+    causes: list[list[str]] = []
+    """A machine's finding can stand for several failures. Each is known by any one of its ids."""
     aliases: list[str] = []
     """The ids of the findings that were merged into this one, so that a baseline knows them."""
     history: list[Step] = []
@@ -108,6 +110,8 @@ class Coverage(Struct, kw_only=True, omit_defaults=True):
     kind_mask: Mask = ""
     cut_mask: Mask = ""
     """Which were tried. Only the report of a shard needs these two, to be merged."""
+    absent_mask: Mask = ""
+    """The kinds that a shard has found not to occur, and has left out of `kinds`."""
 
 
 class Evidence(Struct, frozen=True):

@@ -6,6 +6,7 @@ from itertools import islice
 from xxhash import xxh3_64_hexdigest
 
 from faultfs import __version__
+from faultfs.faults import rank
 from faultfs.report.baseline import mark_known
 from faultfs.report.schema import Finding, Outcome, Report
 from faultfs.text import counted, duration
@@ -113,12 +114,12 @@ def _missing_shards(report: Report) -> list[str]:
 
 def settle(report: Report, baseline: Report | None = None) -> None:
     """The one place that sets a verdict, from the report's evidence. A finding beats a doubt."""
-    if report.shard is None:  # which finding repeats another is known only for the whole run
-        report.findings = _without_repeats(report.findings)
     if report.flips:
         report.findings = [each for each in report.findings if each.repeats >= STEADY_REPEATS]
     if baseline is not None:
         mark_known(report, baseline)
+    if report.shard is None:  # which finding repeats another is known only for the whole run
+        report.findings = _without_repeats(report.findings)
     report.findings.sort(key=lambda finding: finding.known)
     _withhold_claims(report)
     if new_findings(report):
@@ -139,9 +140,12 @@ def _withhold_claims(report: Report) -> None:
 
 
 def _without_repeats(findings: list[Finding]) -> list[Finding]:
-    first: dict[str, Finding] = {}
-    for finding in sorted(findings, key=lambda finding: (finding.same_as, finding.id)):
-        kept = first.setdefault(finding.same_as or finding.id, finding)
-        if finding.same_as:
-            kept.aliases = sorted({*kept.aliases, finding.id})
-    return [each for each in findings if not each.same_as or first[each.same_as] is each]
+    """Show each cause once, by its mildest and smallest case. A new one never joins a known one."""
+    first: dict[tuple[str, bool], Finding] = {}
+    for each in sorted(findings, key=lambda f: (bool(f.cut_short), rank(f.fault), f.steps, f.id)):
+        kept = first.setdefault((each.same_as or each.id, each.known), each)
+        if kept is not each:
+            kept.aliases = sorted({*kept.aliases, each.id, *each.aliases})
+            kept.causes = sorted(kept.causes + each.causes)
+            kept.states += each.states
+    return [each for each in findings if first[each.same_as or each.id, each.known] is each]

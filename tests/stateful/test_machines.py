@@ -3,6 +3,7 @@ import pytest
 import faultfs
 from stateful.machines import SwiftStoreMachine
 from stateful.phases import PHASES
+from swiftstore.formats.record import HEAD_BYTES
 
 
 @pytest.mark.parametrize("mode", SwiftStoreMachine.modes)
@@ -13,3 +14,12 @@ def test_the_store_keeps_every_guarantee_under_every_fault(mode):
     assert {cell.fault for cell in report.grid} == set(faultfs.ALL_FAULTS)
     assert all(result.phases[phase] for phase in PHASES)
     assert bool(result.acked_lost_max) == bool(report.allowed_losses) == (mode == "no-sync")
+
+
+def test_the_bound_of_no_sync_is_at_the_users_own_log_size(tmp_path):
+    config = tmp_path / "routerconfig.xml"
+    config.write_text(
+        '<swiftlet name="sys$store"><transaction-log checkpoint-size="1073741824"/></swiftlet>'
+    )
+    bound = SwiftStoreMachine.configure(config).modes["no-sync"].bound
+    assert f"1,073,741,824 bytes of log, or {2**30 // HEAD_BYTES:,} commits" in bound

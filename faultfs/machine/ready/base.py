@@ -106,6 +106,8 @@ class ReadyMachine(CrashMachine[Store, State]):
         return self._driver_class(self).read(store)
 
     def check(self, recovered: State, crash: Aftermath) -> Loss | None:
+        ready = next(c for c in type(self).__mro__ if c.__module__.startswith(f"{__package__}."))
+        self._checked.update(ready.guarantees)  # type: ignore[attr-defined]
         return self._driver_class(self).check(recovered, crash)
 
     def resume(self, recovered: State, crash: Aftermath) -> None:

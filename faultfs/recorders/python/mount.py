@@ -82,4 +82,4 @@ def _while_alive(mount: Mount, hook: Callable[[Any], object]) -> Callable[[Any],
 
 
 def _ask(injector: simdisk.Injector) -> Injector:
-    return lambda request: injector.outcome(request.call)
+    return lambda request: injector.outcome(request.call, name=request.path)

@@ -42,7 +42,7 @@ class _Process:
         return " < ".join(f"{os.path.basename(f.f_code.co_filename)}:{f.f_lineno}" for f in frames)
 
     def sync(self, inode: int, kind: Literal["fsync", "fdatasync"]) -> None:
-        outcome = self.injector.outcome(Call("sync"))
+        outcome = self.injector.outcome(Call("sync"), inode)
         self.recording.emit(Sync(inode, kind, failed=outcome is not None, site=self.site()))
         if outcome:
             if outcome.evicts:
@@ -64,7 +64,7 @@ class SimFile:
 
     def read(self, offset: int, length: int, /) -> bytes:
         file = self._file(min(offset, length))
-        self._process.injector.admit(Call("read"))
+        self._process.injector.admit(Call("read"), self._inode)
         return file.read(offset, length)
 
     def write(self, offset: int, data: bytes | bytearray | memoryview, /) -> int:
@@ -72,7 +72,7 @@ class SimFile:
         process, whole = self._process, bytes(data)
         if not whole:
             return 0
-        count = process.injector.admit(Call("write", offset, len(whole), size))
+        count = process.injector.admit(Call("write", offset, len(whole), size), self._inode)
         process.recording.emit(Write(self._inode, offset, whole[:count], site=process.site()))
         return count
 
@@ -87,7 +87,7 @@ class SimFile:
         call = Call.resizing("allocate", self._file(size, writing=True).size, size)
         if call.length:
             process = self._process
-            outcome = process.injector.outcome(call)
+            outcome = process.injector.outcome(call, self._inode)
             if grown_bytes := outcome.stored_bytes if outcome else call.length:
                 allocate = Allocate(self._inode, call.size + grown_bytes, site=process.site())
                 process.recording.emit(allocate)
@@ -96,7 +96,7 @@ class SimFile:
 
     def truncate(self, size: int, /) -> None:
         old_size = self._file(size, writing=True).size
-        self._process.injector.admit(Call.resizing("truncate", old_size, size))
+        self._process.injector.admit(Call.resizing("truncate", old_size, size), self._inode)
         self._process.recording.emit(Truncate(self._inode, size, site=self._process.site()))
 
     def is_in_place(self) -> bool:
@@ -192,12 +192,12 @@ class SimDisk:
             if type(moved) is not type(replaced):
                 raise os_error(errno.EISDIR if isinstance(moved, File) else errno.ENOTDIR, new)
             self._require_empty(new)
-        self.injector.admit(Call("rename"))
+        self.injector.admit(Call("rename"), self._inode, new)
         self.recording.emit(Rename(self._inode, old, self._inode, new, site=self._process.site()))
 
     def remove(self, name: str, /) -> None:
         self._require_empty(name)
-        self.injector.admit(Call("remove"))
+        self.injector.admit(Call("remove"), self._inode, name)
         self.recording.emit(Remove(self._inode, name, site=self._process.site()))
 
     def sync_directory(self) -> None:
@@ -238,12 +238,12 @@ class SimDisk:
 
     def _find(self, name: str, kind: type[File | Directory], create: bool) -> int:
         if create and name not in self._entries(name):
-            self.injector.admit(Call("create"))
+            self.injector.admit(Call("create"), self._inode, name)
             site = self._process.site()
             if kind is File:
                 return self.recording.create(self._inode, name, site=site)
             return self.recording.create(self._inode, name, "directory", 0o755, site=site)
         if not isinstance(self._node(name), kind):
             raise os_error(errno.EISDIR if kind is File else errno.ENOTDIR, name)
-        self.injector.admit(Call("open"))
+        self.injector.admit(Call("open"), self._inode, name)
         return self._entries()[name]

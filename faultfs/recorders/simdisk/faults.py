@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from faultfs.faults import FAULTS, Call, CallKind, Variant
 from faultfs.recorders.failing import Outcome, used_blocks, when_hit, within_capacity
 from faultfs.text import counted
 from faultfs.trace.recording import Recording
-from faultfs.trace.tree import BLOCK
+from faultfs.trace.tree import BLOCK, ROOT
 
 FaultKind = Literal["enospc", "eio", "short", "fsync", "capacity"]
 
@@ -93,12 +93,24 @@ def os_error(code: int, *name: str) -> OSError:
     return OSError(code, os.strerror(code), *name)
 
 
+class Place(NamedTuple):
+    """When a call came, and what it concerned: an inode, or the path `name` below it."""
+
+    cut: int
+    inode: int
+    name: str
+
+
 class Injector:
     """Decides the fate of each call. A disk asks it just before it emits the operation."""
 
     def __init__(self, recording: Recording) -> None:
         self.log: list[Call] = []
         """Every call so far, whether or not it failed."""
+        self.places: list[Place] = []
+        """For each call in `log`."""
+        self.hit: tuple[CallKind, Place] | None = None
+        """The first call that has failed or been cut short, since this was last cleared."""
         self.hits = 0
         """How many calls have failed or been cut short."""
         self.capacity_bytes: int | None = None
@@ -124,15 +136,22 @@ class Injector:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Inside, calls are not logged and the armed fault spares them."""
-        fault, log, self._fault, self.log = self._fault, self.log, None, []
+        before = self._fault, self.log, self.places
+        self._fault, self.log, self.places = None, [], []
         try:
             yield
         finally:
-            self._fault, self.log = fault, log
+            self._fault, self.log, self.places = before
 
-    def outcome(self, call: Call) -> Outcome | None:
+    def outcome(self, call: Call, inode: int = ROOT, name: str = "") -> Outcome | None:
         """What becomes of a call. None lets it run as it is."""
         self.log.append(call)
+        self.places.append(Place(len(self._recording.ops), inode, name))
+        if outcome := self._outcome(call):
+            self.hit = self.hit or (call.kind, self.places[-1])
+        return outcome
+
+    def _outcome(self, call: Call) -> Outcome | None:
         outcome = None
         if self._fault is not None and (fault := self._due(self._fault, call.kind)):
             outcome = self._hit(fault, call)
@@ -143,9 +162,9 @@ class Injector:
         self.hits += full is not None
         return full or outcome
 
-    def admit(self, call: Call) -> int:
+    def admit(self, call: Call, inode: int = ROOT, name: str = "") -> int:
         """Raise the error that is due, or return how many of the call's bytes take effect."""
-        outcome = self.outcome(call)
+        outcome = self.outcome(call, inode, name)
         if outcome and outcome.error:
             raise os_error(outcome.error)
         return outcome.stored_bytes if outcome else call.length

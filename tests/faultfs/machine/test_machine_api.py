@@ -15,10 +15,10 @@ from xxhash import xxh3_128_intdigest
 
 import faultfs
 from faultfs import documents
+from faultfs.engine.counting import Distinct
 from faultfs.engine.replay import Request
 from faultfs.machine import values
 from faultfs.machine.replay import replay
-from faultfs.machine.tally import Distinct
 from faultfs.machine.verify import Options, examine
 from faultfs.report.verdict import doubts
 from tests.faultfs.machine.toys import CounterMachine, RegisterMachine, broken
@@ -131,7 +131,9 @@ def test_a_phase_that_is_never_cut_is_inconclusive_unless_its_mode_lacks_it():
         phases = ("counting", "resting")
         modes: ClassVar = {"safe": faultfs.Mode(), "fast": faultfs.Mode("", ["resting"])}
 
-    assert doubts(run(Phased)[0]) == ["No cut fell in resting in mode safe. Run for longer."]
+    no_cut, short = doubts(run(Phased)[0])
+    assert no_cut == "No cut fell in resting in mode safe. Run for longer."
+    assert short.startswith("Only 2 of 3 kinds")
 
 
 def test_a_machine_that_writes_nothing_does_not_pass():

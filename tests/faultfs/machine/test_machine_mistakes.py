@@ -12,6 +12,7 @@ import faultfs
 from faultfs.engine.replay import Request
 from faultfs.machine.replay import replay
 from faultfs.machine.verify import Options, examine
+from faultfs.report.verdict import doubts
 from tests.faultfs.machine.toys import Register, RegisterMachine, broken
 
 
@@ -55,15 +56,14 @@ def a_rule(function, **strategies):
 )
 def test_rules_that_put_nothing_at_risk_do_not_pass(act, words):
     report, _ = run(machine(act=act))
-    assert (report.verdict, words in report.inconclusive[0]) == ("inconclusive", True)
+    assert (report.verdict, words in doubts(report)[0]) == ("inconclusive", True)
 
 
 def test_a_rule_that_never_ran_is_listed_as_not_tested():
     act = precondition(lambda self: False)(a_rule(lambda self: None))
     report, _ = run(machine(RegisterMachine, act=act))
-    assert [each for each in report.scope.not_tested if "rule" in each] == [
-        "rule act(), which never ran"
-    ]
+    unseen = [each.missing for each in report.evidence.values() if not each.seen]
+    assert (report.verdict, unseen) == ("pass", ["rule act(), which never ran"])
 
 
 async def never_awaited(self):

@@ -1,0 +1,292 @@
+"""A machine as a subject of the engine. A task is the number of an example."""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from faultfs.engine import environment, project
+from faultfs.engine.case import Case
+from faultfs.engine.run import Run, Subject
+from faultfs.engine.tally import Place
+from faultfs.engine.wrecks import CAN_FAIL
+from faultfs.machine import source
+from faultfs.machine.examples import challenge_check, run_example
+from faultfs.machine.findings import CaseBuilder, cause_id
+from faultfs.machine.gather import Result, Suspect, guarantees_of, note_needs, phases_of_mode
+from faultfs.machine.hypothesis_api import Statistics, rules_of
+from faultfs.machine.isolation import locate
+from faultfs.machine.job import FIRST_LONG_EXAMPLE, Job
+from faultfs.machine.outcomes import WORKS, WORKS_STATEMENT
+from faultfs.machine.steps import fault_of
+from faultfs.machine.terms import ALL_DEVICES, ALL_FAULTS
+from faultfs.processes.capacity import cores
+from faultfs.processes.pool import Died
+from faultfs.report.schema import Evidence, Mode, Report, Scope
+from faultfs.report.verdict import run_key
+from faultfs.text import counted
+
+DEFAULT_SECONDS = 20.0
+_MAX_STRETCH = 3
+_GRACE_SECONDS = 0.3
+"""A timed run goes on for so long after a new failure, to meet it in the other modes."""
+_MAX_STATISTICS = 100_000
+_SHRINK_LIMITS = 5
+"""Shrinking a hang waits out the time limit twice, in a process of its own."""
+
+
+class MachineSubject(Subject):
+    shrinks = True
+
+    def __init__(self, job: Job, examples: int | None, costs_in: Path | None = None) -> None:
+        self.job, self.limit_seconds = job, job.limit_seconds
+        self.statistics, self.example_count = Statistics(), 0
+        self._examples, self._costs_in = examples, costs_in
+        self._suspects: dict[str, Suspect] = {}
+        self._broken: set[str] = set()
+        self._cut_points = 0
+        self._seconds: float | None = None
+        self._stopped_early = False
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        files = environment.with_imports(source.defining_files(self.job.machine))
+        return environment.digests([], files)
+
+    def heading(self) -> Report:
+        job, machine = self.job, self.job.machine
+        shape = job.modes, job.faults, job.models, job.seed, job.plant, job.configuration
+        code = project.outline(source.defining_files(machine)), job.max_steps
+        names = dict.fromkeys([*guarantees_of(job), *sorted(self._broken)])
+        statements = {WORKS: WORKS_STATEMENT, **machine.guarantees}
+        return Report(
+            command="verify",
+            target=job.target["machine"],
+            planted=f"{job.plant}: {machine.plants()[job.plant].description}" if job.plant else "",
+            seed=job.seed,
+            run_key=run_key(job.target["machine"], shape, code, self._examples, self._seconds),
+            guarantees={name: statements.get(name, "") for name in names},
+            scope=Scope(faults=list(job.faults), cut_points=self._cut_points),
+        )
+
+    def prepare(self, run: Run) -> int:
+        job, tally, self._seconds = self.job, run.tally, run.options.seconds
+        tally.exhaustive = False
+        tally.modes = {name: self._mode(name) for name in job.modes}
+        tally.notes += [*job.machine.notes, *(job.configuration.notes if job.configuration else ())]
+        for noun, known, tried in (
+            ("mode", job.machine.modes, job.modes),
+            ("fault", ALL_FAULTS, (*job.faults, *job.crash_kinds)),
+            ("device", map(str, ALL_DEVICES), list(map(str, job.machine.devices))),
+        ):
+            tally.untested += [f"{noun} {name}" for name in known if name not in tried]
+        if not job.machine.crashes_creation:
+            tally.untested.append(
+                "a crash while the store is created (set crashes_creation = True)"
+            )
+        self.note_needs(run)
+        return cores()
+
+    def note_needs(self, run: Run) -> None:
+        note_needs(self.job, run.tally, rules_of(self.job.machine).rules)
+
+    def _mode(self, name: str) -> Mode:
+        configuration = self.job.configuration
+        declared = (configuration and configuration.modes.get(name)) or self.job.machine.modes[name]
+        return Mode(
+            promise=declared.promise,
+            setting=declared.setting,
+            bound=declared.bound,
+            configured=configuration is not None and configuration.mode == name,
+            phases=dict.fromkeys(phases_of_mode(self.job, name), 0),
+        )
+
+    # The search
+
+    def worker(self) -> Callable[[int, float], Any]:
+        return partial(_run_example, self.job)
+
+    def work_until(self, task: int) -> Callable[[int | None], object]:
+        """The task again, to be stopped at a given call."""
+        return partial(run_example, self.job, task)
+
+    def rounds(self, run: Run) -> Iterator[Iterable[int]]:
+        if self.job.earlier:
+            yield range(-len(self.job.earlier), 0)
+        if "generate" not in self.job.settings.phases:
+            run.tally.doubts.append("Hypothesis's settings leave out Phase.generate. Put it back.")
+        elif not self._has_failed:
+            yield self._numbers(run)
+
+    @property
+    def _has_failed(self) -> bool:
+        return any(each.witness.outcome.kind != "allowed" for each in self._suspects.values())
+
+    def _numbers(self, run: Run) -> Iterator[int]:
+        job, shard = self.job, run.options.shard
+        long = job.configuration and job.configuration.mode in job.modes and job.configuration
+        first = range(FIRST_LONG_EXAMPLE, FIRST_LONG_EXAMPLE + (long.histories if long else 0))
+        for number in chain(first, range(self._examples) if self._examples else count()):
+            if self._has_done_enough(run):
+                return
+            if shard is None or shard.takes(number):
+                yield number
+
+    def _has_done_enough(self, run: Run) -> bool:
+        options, tally, seconds = run.options, run.tally, run.elapsed_seconds
+        # A number of examples promises the same result every time, and under a baseline this
+        # failure may be known. Otherwise the verdict is settled.
+        if run.first_failure and not options.baseline:
+            is_settled = not self._examples and seconds > run.first_failure[0] + _GRACE_SECONDS
+            if is_settled or not self.job.settings.report_multiple_bugs:
+                self._stopped_early = True
+                return True
+        if self._examples or options.seconds or seconds < DEFAULT_SECONDS:
+            return False
+        # On a slow machine the default budget stretches, to spare an inconclusive run.
+        is_short = any(row.kinds_tried < row.kinds_possible for row in tally.coverage.values())
+        may_pass = tally.evidence["wrote"].seen and not (tally.doubts or options.shard)
+        return not (is_short and may_pass and seconds < _MAX_STRETCH * DEFAULT_SECONDS)
+
+    def fraction_done(self, run: Run) -> float | None:
+        share = (self._examples or math.inf) / (run.options.shard.count if run.options.shard else 1)
+        seconds = run.options.seconds or (math.inf if self._examples else DEFAULT_SECONDS)
+        return max(run.elapsed_seconds / seconds, self.example_count / share)
+
+    def collect(self, run: Run, task: int, result: Result) -> None:
+        run.tally.add(result.tally)
+        self.example_count += 1
+        self._cut_points += result.cut_points
+        if self.example_count <= _MAX_STATISTICS:
+            self.statistics.add(result.statistics)
+        for suspect in result.suspects:
+            self._keep(suspect)
+
+    def died(self, run: Run, task: int, died: Died) -> None:
+        job, example = self.job, self.example_of(task)
+        if not (witness := locate(self.work_until(task), died, job.limit_seconds)):
+            super().died(run, task, died)
+            return
+        mode, fault = job.mode_of(example), fault_of(witness.steps, job.faults)
+        suspect = Suspect(cause_id(job, mode, witness, None), example, witness, None)
+        suspect.states[place := Place(mode, fault, "", witness.outcome.guarantee), "corrupt"] = 1
+        run.tally.fail(place)
+        self._keep(suspect)
+
+    def example_of(self, task: int) -> int:
+        return task
+
+    def _keep(self, new: Suspect) -> None:
+        """The lowest example stands for a cause, so that any split of a run shows the same."""
+        kept = self._suspects.setdefault(new.id, new)
+        if kept is not new:
+            kept.states.update(new.states)
+            if new.example < kept.example:
+                self._suspects[new.id] = replace(new, states=kept.states)
+
+    # After the search
+
+    def explain(self, run: Run) -> None:
+        if run.cut_short and self._examples and not run.options.fail_fast:
+            run.tally.doubts.append(f"Time ran out before all {self._examples} examples.")
+        if self._stopped_early:
+            note = "The run ended soon after its first failure. With --examples it goes on."
+            run.tally.notes.append(note)
+        if run.tally.images.one_in > 1:
+            note = "The number of distinct states is estimated, to about one percent."
+            run.tally.notes.append(note)
+        is_hurried = self._stopped_early or (run.options.fail_fast and self._has_failed)
+        waiting = {
+            name: suspect
+            for name, suspect in sorted(self._suspects.items())
+            if not (is_hurried and suspect.witness.outcome.kind == "allowed")
+        }
+        if waiting:
+            run.advance(None, f"shrinking {counted(len(waiting), 'case')}")
+        builder = CaseBuilder(self.job, run.explain_by, run.tally.flips, self.shrinks)
+        # A smaller history may hang where the one that was found does not.
+        waiting = self._build(run, builder, waiting)
+        for suspect in self._build(run, replace(builder, deadline=-math.inf), waiting).values():
+            _doubt(run, suspect)
+
+    def _build(
+        self, run: Run, builder: CaseBuilder, suspects: dict[str, Suspect]
+    ) -> dict[str, Suspect]:
+        """Return those whose workers died."""
+        tasks = [(name, each.example, each.witness) for name, each in suspects.items()]
+        limit_seconds, died = _SHRINK_LIMITS * self.job.limit_seconds, {}
+        for (name, *_), built in run.map(partial(_build, builder), tasks, limit_seconds):
+            if isinstance(built, Died):
+                died[name] = suspects[name]
+                continue
+            case, flips = built
+            run.tally.flips += flips
+            if case is None:
+                _doubt(run, suspects[name])
+            else:
+                self.keep_case(run, suspects[name], case)
+        return died
+
+    def keep_case(self, run: Run, suspect: Suspect, case: Case) -> None:
+        tally, finding = run.tally, case.finding
+        case.settings["environment"] = self.variables
+        case.settings["outline"] = project.outline(source.defining_files(self.job.machine))
+        finding.states = max(suspect.states.total(), 1)
+        is_allowed = suspect.witness.outcome.kind == "allowed"
+        tally.keep(case, is_allowed)
+        if not is_allowed:
+            shown = Place(finding.mode, finding.fault, "", finding.guarantee), finding.kind
+            tally.explain(*shown)
+            for (place, outcome), states in suspect.states.items():
+                tally.explain(place, outcome, states)
+                self._broken.add(place.guarantee)
+            self._broken.add(finding.guarantee)
+            tally.need(CAN_FAIL, Evidence(True, ""))
+
+    def conclude(self, run: Run) -> None:
+        tally = run.tally
+        if tally.findings and not run.options.baseline:
+            return
+        run.advance(None, "trying wrecked states")
+        work, modes = partial(challenge_check, self.job), range(len(self.job.modes))
+        for number, result in run.map(work, modes, self.job.limit_seconds):
+            # A recovery that hangs or dies on a wreck has not accepted it.
+            found = {CAN_FAIL: Evidence(True, "")} if isinstance(result, Died) else result.evidence
+            for name, evidence in found.items():
+                mode = f"In mode {self.job.modes[number]}: " * (
+                    len(modes) > 1 and evidence.required
+                )
+                each = Evidence(evidence.seen, mode + evidence.missing, evidence.required)
+                tally.need(f"{mode}{name}", each)
+        self._measure_costs(run)
+
+    def _measure_costs(self, run: Run) -> None:
+        job, shard = self.job, run.options.shard
+        if self._costs_in is None or job.plant or (shard and shard.index > 1):
+            return
+        for name, mode in run.tally.modes.items():
+            run.advance(None, f"measuring {name}")
+            settings = job.configuration.settings if job.configuration and mode.configured else None
+            try:
+                with tempfile.TemporaryDirectory(prefix=".faultfs-", dir=self._costs_in) as path:
+                    mode.costs = job.machine.costs(name, settings, Path(path))
+            except job.machine.errors as error:  # a full disk must not cost the verdict
+                run.tally.notes.append(f"The costs of {name} could not be measured: {error}")
+
+
+def _run_example(job: Job, number: int, deadline: float) -> Result:
+    return run_example(job, number)
+
+
+def _build(builder: CaseBuilder, task: tuple[Any, ...]) -> tuple[Case | None, int]:
+    return builder.build(*task)
+
+
+def _doubt(run: Run, suspect: Suspect) -> None:
+    outcome = suspect.witness.outcome
+    text = f"This was seen, but not when it was replayed: {outcome.summary}\n{outcome.error}"
+    run.tally.doubts.append(text.strip())
