@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from faultfs.explore.state import Damage as Damage
     from faultfs.machine.ready.key_value import KeyValueMachine as KeyValueMachine
     from faultfs.machine.ready.queue import QueueMachine as QueueMachine
+    from faultfs.machine.script import Script as Script
     from faultfs.machine.terms import ALL_DEVICES as ALL_DEVICES
     from faultfs.machine.terms import ALL_FAULTS as ALL_FAULTS
     from faultfs.machine.terms import Aftermath as Aftermath
@@ -43,6 +44,7 @@ _HOMES = {
     "CrashMachine": "machine.testing",
     "KeyValueMachine": "machine.ready.key_value",
     "QueueMachine": "machine.ready.queue",
+    "Script": "machine.script",
     "assert_survives": "machine.testing",
     "ALL_DEVICES": "machine.terms",
     "ALL_FAULTS": "machine.terms",

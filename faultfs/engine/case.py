@@ -11,6 +11,7 @@ from faultfs import documents
 from faultfs.errors import UsageError
 from faultfs.explore.state import Crash
 from faultfs.report.schema import Finding
+from faultfs.text import printable
 from faultfs.trace.tree import BLOCK, ROOT, ZEROS, Directory, File, Symlink, Tree
 
 FORMAT = 2
@@ -67,6 +68,15 @@ class Replayed(Struct, frozen=True):
     """The failure as it shows now."""
     files: list[Entry] | None = None
     """Its files."""
+    recovered: list[Entry] | None = None
+    """What recovery made of the crashed files, if that was asked for."""
+
+
+def heading_of_test(case: Case, parameters: str = "") -> str:
+    """The first lines of the plain test that stands for `case`."""
+    name = "".join(each for each in case.finding.id if each.isalnum() and each.isascii())
+    summary = printable(" ".join(case.finding.summary.split()))
+    return f"def test_case_{name}({parameters}):\n    # {summary}\n"
 
 
 def unpack(entries: list[Entry]) -> Tree:

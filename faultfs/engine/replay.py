@@ -22,6 +22,10 @@ class Request:
     """Stop just before recovery."""
     wants_files: bool = False
     """Return the files of the failure, however large they are."""
+    at_failure: bool = False
+    """With `debug`: let recovery run, and stop where it or the check fails."""
+    wants_recovered: bool = False
+    """Return the files as recovery leaves them."""
 
 
 def replay(

@@ -22,7 +22,7 @@ from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Witness
 from faultfs.machine.runner import Runner
 from faultfs.machine.search import Search, blame_for, reproduce, traced, witness_of
-from faultfs.machine.shrink import Shrunk, shrink
+from faultfs.machine.shrink import Shrunk, shrink, with_rule_for_fault
 from faultfs.machine.steps import Step, Steps, fault_of, final_cut, saved
 from faultfs.machine.words import operations_of, step_lines
 from faultfs.report.schema import Finding, Kind
@@ -141,9 +141,14 @@ class CaseBuilder:
         accepts = partial(_is_no_other_loss, blame_for(runner, witness))
         search = Search(self.job, runner, None, accepts)
         shrunk = shrink(self.job, runner, witness, search.exactly, search.nearby, self.deadline)
-        if shrunk.witness.symptom == witness.symptom or not shrunk.is_finished:
+        if not shrunk.is_finished:
             return shrunk
-        return self._shrink(runner, shrunk.witness)
+        # A new rule could meet a bug of its own, so the symptom must stay from here on.
+        exactly = Search(self.job, runner, shrunk.witness.symptom, accepts).exactly
+        plainer = with_rule_for_fault(self.job, runner, shrunk.witness, exactly, self.deadline)
+        if plainer is None and shrunk.witness.symptom == witness.symptom:
+            return shrunk
+        return self._shrink(runner, plainer or shrunk.witness)
 
     def _advise(self, runner: Runner, witness: Witness, blame: Blame, finding: Finding) -> None:
         crashes = sum(bool(step.cut) for step in witness.steps)

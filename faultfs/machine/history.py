@@ -11,7 +11,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from faultfs.engine.judge import Failure
-from faultfs.errors import FaultfsError, UsageError
+from faultfs.errors import FaultfsError, InconclusiveError, UsageError
 from faultfs.explore import Crash, Kill, evict, space_of
 from faultfs.faults import Call, CallKind
 from faultfs.faults.damage import damaged
@@ -117,6 +117,15 @@ class History:
             return replace(failure, kind=failure.kind or "corrupt")
         self.runner.use_setup(self.setup)
         return with_kind(failure, self.runner, *self._judged, self.journal.promises())
+
+    def require_all_ran(self) -> None:
+        """Steps that pass prove nothing if one of them was skipped."""
+        ran = zip(self.steps, self.done, strict=True)
+        if unfit := self.unfit + [step for step, done in ran if done.rejected]:
+            raise InconclusiveError(
+                f"The step {unfit[0].rule}() cannot run: its rule, its arguments or its "
+                "precondition has changed."
+            )
 
     def files(self) -> Tree:
         return self._disk.snapshot()

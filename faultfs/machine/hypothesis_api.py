@@ -490,6 +490,11 @@ def rejecting_overruns() -> Iterator[None]:
         raise Unfit from None
 
 
+def with_simplest(work: Callable[[], Result]) -> Result:
+    """Run `work` in a test case that draws only the simplest values."""
+    return _with_choices((), lambda draws: work())
+
+
 def with_notes(work: Callable[[], Result]) -> Result:
     """Run `work` as Hypothesis runs a failure for the last time, when `note` is heard."""
     return _with_choices((), lambda draws: work(), verbosity=Verbosity.normal)

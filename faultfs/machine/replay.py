@@ -1,6 +1,7 @@
 """Runs a machine's saved case again. "Fixed" is said only after its whole history is swept."""
 
 import math
+import pdb
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -14,13 +15,13 @@ from msgspec.structs import replace
 from faultfs import documents
 from faultfs.engine import project
 from faultfs.engine import replay as engine
-from faultfs.engine.case import MAX_PACKED_BYTES, Case, Replayed
+from faultfs.engine.case import MAX_PACKED_BYTES, Case, Entry, Replayed, pack, unpack
 from faultfs.engine.replay import Request
 from faultfs.engine.run import Run
 from faultfs.errors import InconclusiveError, UsageError
 from faultfs.explore import Crash
 from faultfs.faults import NO_FAULT
-from faultfs.machine import values
+from faultfs.machine import script, values
 from faultfs.machine.gather import Gatherer, Result, Suspect
 from faultfs.machine.history import History
 from faultfs.machine.job import FIRST_LONG_EXAMPLE, Job, plant_named
@@ -34,6 +35,7 @@ from faultfs.machine.sweep import SweepSpec
 from faultfs.machine.target import Target, load_target, validate
 from faultfs.machine.terms import ALL_FAULTS, Configuration, Loss
 from faultfs.models import MODELS
+from faultfs.processes.pool import Died, open_executor
 from faultfs.report.schema import Mode, Report
 from faultfs.trace.operations import Trace
 from faultfs.trace.tree import Tree
@@ -58,12 +60,15 @@ def replay(case: Case, path: Path, request: Request) -> Replayed:
     try:
         job = _job(case, path, settings, request.wants_files)
         if request.debug:
-            job.run(FIRST_LONG_EXAMPLE, partial(_debug, steps))
+            job.run(FIRST_LONG_EXAMPLE, partial(_debug, steps, request.at_failure))
     except InconclusiveError as error:
         return Replayed("inconclusive", str(error))
     subject = _ReplaySubject(job, case, steps, settings)
     where = f"The case {path}"
     replayed = engine.replay(case, [subject], request.run, subject.variables, where)
+    crashed = replayed.files if case.files is None else case.files
+    if request.wants_recovered and crashed is not None:
+        replayed = replace(replayed, recovered=_recovered(job, steps, unpack(crashed)))
     if replayed.status == "still failing":
         detail = "This is a loss that the mode allows." if settings.allowed else subject.detail
         detail += f" The bug {job.plant} is planted." * bool(job.plant)
@@ -77,12 +82,35 @@ def replay(case: Case, path: Path, request: Request) -> Replayed:
     return replayed
 
 
-def _debug(steps: Steps, runner: Runner) -> None:
+def _debug(steps: Steps, at_failure: bool, runner: Runner) -> None:
     crashed = max((index + 1 for index, step in enumerate(steps) if step.cut), default=0)
     with History(runner) as history:
         history.run(steps[:crashed])
-        history.debugging = True
+        history.debugging = not at_failure
         history.run(steps[crashed:])
+        if at_failure and (failure := history.failure):
+            # A refusal only wraps what the store raised.
+            pdb.post_mortem((failure.__cause__ or failure).__traceback__)
+
+
+def _recovered(job: Job, steps: Steps, image: Tree) -> list[Entry] | None:
+    """None if recovery hangs or dies."""
+
+    def recover(runner: Runner) -> list[Entry] | None:
+        setup = run_steps(runner, steps[: len(runner.rules.initializers)]).setup
+        runner.use_setup(setup)
+        return pack(runner.files_after_recovery(image))
+
+    with open_executor(1) as executor:
+        work = partial(job.run, work=recover)
+        ((_, files),) = executor.map(work, [FIRST_LONG_EXAMPLE], limit_seconds=job.limit_seconds)
+    return None if isinstance(files, Died) else files
+
+
+def as_test(case: Case, path: Path) -> str:
+    settings, steps = _read(case, path)
+    named = {"mode": settings.mode, "plant": settings.plant, "configured": settings.configured}
+    return script.as_test(case, steps[:-1], named | {"losses": settings.allowed or None})
 
 
 def first_crash(case: Case, path: Path) -> tuple[Trace, Crash, Callable[[Tree], bool]]:
@@ -271,12 +299,7 @@ class _Replay:
 
 def _require_same_steps(steps: Steps, history: History) -> None:
     """Steps that pass prove a fix only if they still do what the case did."""
-    ran = zip(history.steps, history.done, strict=True)
-    if unfit := history.unfit + [step for step, done in ran if done.rejected]:
-        raise InconclusiveError(
-            f"The step {unfit[0].rule}() cannot run: its rule, its arguments or its precondition "
-            "has changed."
-        )
+    history.require_all_ran()
     again = (step for step in history.steps if step.is_rule)
     for step in steps:
         if step.is_rule and _drawn(step) - _drawn(next(again, step)):

@@ -139,6 +139,14 @@ class Runner:
                     self._recoveries[digest] = Raised(error)
         return self._recoveries[digest]
 
+    def files_after_recovery(self, image: Tree) -> Tree:
+        """Also if the store does not open."""
+        machine, disk = self._judge, SimDisk(image)
+        with self.process(machine, disk):
+            with suppress(Exception):
+                machine.store = called(machine.open)
+            return disk.snapshot()
+
     def open_despite(self, image: Tree, fault: DiskFault | None, steps: Steps) -> int | None:
         """The digest of the files once the store is open, or None if it raised an error."""
         self.about_to(lambda: steps)

@@ -52,13 +52,14 @@ def uncut(steps: Steps) -> Steps:
 
 
 def with_kills_for_errors(job: Job, runner: Runner, steps: Steps) -> Iterator[Steps]:
-    """An error may matter only because it ends the process, which a kill does more simply."""
+    """An error may matter only because it ends the process, which a crash does more simply."""
+    crash = Crash("kill", 0) if "kill" in job.crash_kinds else Crash("power", 0, job.models[0])
     for index, step in enumerate(steps):
-        if step.fault and not step.cut and "kill" in job.crash_kinds:
+        if step.fault and not step.cut:
             done = run_steps(runner, steps[: index + 1]).done[-1]
             # A failed sync is an event, and other failed calls are not.
             for events in (done.events, max(done.events - 1, 0)) if done.restart else ():
-                yield with_changes(steps, index, fault=None, cut=Cut(Crash("kill", 0), events))
+                yield with_changes(steps, index, fault=None, cut=Cut(crash, events))
 
 
 class Search:

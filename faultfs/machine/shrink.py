@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import combinations, count
 from typing import NamedTuple
@@ -14,19 +15,21 @@ from faultfs.explore import Crash, ShrinkCutShort, space_of
 from faultfs.explore.state import LOST
 from faultfs.faults import rank
 from faultfs.machine.cuts import detach
+from faultfs.machine.history import History
+from faultfs.machine.hypothesis_api import Unfit, with_simplest
 from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Witness
 from faultfs.machine.runner import Runner
 from faultfs.machine.search import run_steps, with_kills_for_errors
 from faultfs.machine.shrink_values import shrink_values
-from faultfs.machine.steps import OPEN, Step, Steps, fault_of, saved, with_changes
+from faultfs.machine.steps import EVICT, OPEN, Step, Steps, fault_of, saved, with_changes
 from faultfs.models import DEFAULT_DEVICE
 
 Attempt = Callable[[Steps], Witness | None]
 
 _MAX_STEPS_FOR_PAIRS = 8
 _MAX_ARGUMENT_TRIALS = 2000
-_SHAPE = 5
+_SHAPE = 6
 """The parts of a size that simpler arguments may not raise. The rest count lost writes."""
 
 
@@ -55,6 +58,16 @@ def without_needless_faults(
     shrinker.drop_faults()
     shrinker.lose_less()
     return shrinker.best
+
+
+def with_rule_for_fault(
+    job: Job, runner: Runner, witness: Witness, exactly: Attempt, deadline: float
+) -> Witness | None:
+    """An error or a crash may only do what some rule does too, such as restart the store."""
+    shrinker = _Shrinker(job, runner, witness, exactly, exactly, deadline)
+    with suppress(OutOfTime):
+        shrinker.replace_faults()
+    return None if shrinker.best is witness else shrinker.best
 
 
 class _Shrinker:
@@ -96,12 +109,46 @@ class _Shrinker:
         self._exhaust(self._fewer_faults)
         self._exhaust(partial(with_kills_for_errors, self._job, self._runner))
 
+    def replace_faults(self) -> None:
+        self._exhaust(self._with_rules_for_faults)
+
+    def _with_rules_for_faults(self, steps: Steps) -> Iterator[Steps]:
+        number = 1 + max(step.number for step in steps)
+        own = [replace(s, fault=None, cut=None) for s in steps[self._setup :] if s.is_rule]
+        others = [Step(name, number=number) for name in self._runner.rules.rules]
+        for index, step in enumerate(steps):
+            if not (step.fault or step.cut) or (step.cut and step.cut.damage):
+                continue
+            plain = replace(step, fault=None) if step.fault else replace(step, cut=None)
+            rest = tuple(each for each in steps[index + 1 :] if each != Step(EVICT))
+            for other in (*own, *others):
+                after = replace(plain, cut=None), replace(other, cut=plain.cut)
+                for middle in (after, after[1:]) if step.is_rule else (after,):
+                    if time.time() > self._deadline:
+                        raise OutOfTime
+                    if drawn := self._with_arguments((*steps[:index], *middle, *rest)):
+                        yield drawn
+
+    def _with_arguments(self, steps: Steps) -> Steps | None:
+        """The steps with the simplest arguments for those that have none, if they then fail."""
+
+        def run() -> Steps | None:
+            with History(self._runner) as history:
+                for step in steps:
+                    history.perform(step, redraw=True)
+            return tuple(history.steps) if history.failure else None
+
+        with suppress(Unfit):
+            return with_simplest(run)
+        return None
+
     def _size(self, steps: Steps) -> tuple[int, ...]:
         cuts = [step.cut for step in steps if step.cut]
         faults = [step.fault for step in steps if step.fault]
         return (
             sum(step.is_rule for step in steps) + len(cuts) + len(faults),
             rank(fault_of(steps, self._job.faults)),
+            len(cuts) + len(faults),
             len(steps),
             sum(
                 (cut.crash.fault == "power") + (cut.crash.device != DEFAULT_DEVICE) for cut in cuts

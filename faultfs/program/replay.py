@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from faultfs import documents
 from faultfs.engine import project
 from faultfs.engine import replay as engine
-from faultfs.engine.case import Case, Replayed, unpack
+from faultfs.engine.case import Case, Replayed, pack, unpack
 from faultfs.engine.changes import without_random_parts
 from faultfs.engine.replay import Request
 from faultfs.engine.run import Run, Subject
@@ -26,6 +26,8 @@ from faultfs.explore import Crash, Space, space_of
 from faultfs.explore.space import CallFate
 from faultfs.faults import FAULTS
 from faultfs.faults.damage import AtRest
+from faultfs.processes.relocation import portable_tree
+from faultfs.program.as_test import plain_test
 from faultfs.program.debugging import debug
 from faultfs.program.definition import Program
 from faultfs.program.modes import with_params
@@ -35,6 +37,7 @@ from faultfs.program.subject import ProgramSubject
 from faultfs.program.workspace import Workspace, open_workspace
 from faultfs.recorders import Recorded
 from faultfs.report.schema import Operation
+from faultfs.snapshot import read_tree
 
 R = TypeVar("R")
 
@@ -107,11 +110,24 @@ def replay(case: Case, path: Path, request: Request) -> Replayed:
 
 def replay_program(program: Program, case: Case, path: Path, request: Request) -> Replayed:
     if request.debug and case.files is not None:
-        debug(program, unpack(case.files), case.steps)
+        debug(program, unpack(case.files), case.steps, request.at_failure)
     replayed = _replay(program, case, path, request)
     if request.debug and case.files is None and replayed.files is not None:
-        debug(program, unpack(replayed.files), case.steps)
+        debug(program, unpack(replayed.files), case.steps, request.at_failure)
+    crashed = replayed.files if case.files is None else case.files
+    if request.wants_recovered and crashed is not None:
+        with open_workspace(program, saved_of(case, path).options) as workspace:
+            workspace.check(unpack(crashed), case.steps, explain=True)
+            root = workspace.checker.root
+            files = pack(portable_tree(read_tree(root), root))
+        return structs.replace(replayed, recovered=files)
     return replayed
+
+
+def as_test(case: Case, path: Path) -> str:
+    target = documents.typed(case.target, dict[str, str], f"The case {path}")
+    program = replace(Program.of_target(target), params=saved_of(case, path).params)
+    return plain_test(program, case)
 
 
 def _replay(program: Program, case: Case, path: Path, request: Request) -> Replayed:

@@ -37,6 +37,8 @@ class _Request(msgspec.Struct):
     debug: bool
     wants_files: bool
     seconds: float | None
+    at_failure: bool
+    wants_recovered: bool
 
 
 def replay(case: Case, path: Path, wanted: Request) -> Replayed:
@@ -61,6 +63,8 @@ def replay(case: Case, path: Path, wanted: Request) -> Replayed:
             debug,
             wanted.wants_files,
             wanted.run.seconds,
+            wanted.at_failure,
+            wanted.wants_recovered,
         )
         environment = os.environ | {_VARIABLE: msgspec.json.encode(request).decode()}
         ran = subprocess.run(
@@ -81,7 +85,13 @@ def answer_if_asked(caller: Caller, program: Program) -> None:
     if request.call != caller.call:
         return
     answer = Path(request.answer)
-    wanted = Request(RunOptions(seconds=request.seconds), request.debug, request.wants_files)
+    wanted = Request(
+        RunOptions(seconds=request.seconds),
+        request.debug,
+        request.wants_files,
+        request.at_failure,
+        request.wants_recovered,
+    )
     replayed = replay_program(program, Case.load(Path(request.case)), Path(request.case), wanted)
     final = not caller.generated or replayed.status == "still failing"
     if final:

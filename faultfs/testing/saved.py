@@ -37,6 +37,14 @@ def replay_case(case: Case, path: Path, request: Request) -> Replayed:
     return replayed
 
 
+def case_as_test(case: Case, path: Path) -> str:
+    """The text of a test that shows the failure with no search."""
+    if "pytest" in case.target or not case.target:
+        raise UsageError(f"{path} was made by a test. Keep it with faultfs.regression_tests().")
+    text: str = import_module(f"faultfs.{case.kind}.replay").as_test(case, path)
+    return text
+
+
 def regression_tests(folder: str | os.PathLike[str]) -> Callable[[Path], None]:
     """A pytest test that replays each case below `folder`, and passes only for those fixed.
 
