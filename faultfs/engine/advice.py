@@ -108,6 +108,8 @@ def _placements(causes: Causes, change: Change) -> list[_Placement]:
         syncs: dict[int, list[int]] = {}
         unsynced: set[int] = set()
         for index, op in enumerate(ops):
+            if isinstance(op, Sync) and _syncs_it_all(op):
+                unsynced.discard(op.inode)
             if isinstance(op, Sync | Map | Chmod):
                 continue
             if unsynced and is_due(index, op):
@@ -133,6 +135,11 @@ def _placements(causes: Causes, change: Change) -> list[_Placement]:
     placements.append(_Placement("after", each, shift=-1))
     different = {repr(placement.syncs): placement for placement in reversed(placements)}
     return [p for p in placements if p.syncs and different[repr(p.syncs)] is p]
+
+
+def _syncs_it_all(op: Sync) -> bool:
+    is_whole = op.kind in ("fsync", "fdatasync") and not op.span
+    return is_whole and not op.failed and op.began is None
 
 
 def _to_sync(op: Op) -> list[int]:

@@ -45,7 +45,7 @@ def cause_id(job: Job, mode: str, witness: Witness, blame: Blame | None) -> str:
     return finding_id(mode, harm, change, fault, call, guarantee, fatal, origin)
 
 
-def _shown_as(witness: Witness, blame: Blame) -> str:
+def shown_as(witness: Witness, blame: Blame) -> str:
     """Equal for the failures that one mistake causes, in whichever mode and guarantee."""
     guarantee, kind, fatal, origin = witness.symptom
     return identity(kind, tuple(blame.change) if blame.change.file else guarantee, fatal, origin)
@@ -103,7 +103,7 @@ class CaseBuilder:
         finding.repeats, finding.cut_short = confirmed[1], [SHRINK_CUT_SHORT] * (not is_finished)
         if found.outcome.kind != "allowed":
             causes = (cause_id(job, runner.mode, w, blame_for(runner, w)) for w in (found, same))
-            finding.causes, finding.same_as = [sorted(set(causes))], _shown_as(shown, blame)
+            finding.causes, finding.same_as = [sorted(set(causes))], shown_as(shown, blame)
             finding.aliases = sorted({_format_1_id(job, each) for each in (found, same, shown)})
             self._advise(runner, shown, blame, finding)
         finding.models = self._models(runner, shown, history)

@@ -51,6 +51,8 @@ class Suspect:
     blame: Blame | None
     """None for a step that hangs or dies, and for a loss that the mode allows."""
     states: Counter[tuple[Place, Outcome]] = field(default_factory=Counter)
+    others: list[str] = field(default_factory=list)
+    """The ids of those that it stands for besides."""
 
 
 @dataclass

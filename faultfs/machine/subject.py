@@ -14,9 +14,10 @@ from faultfs.engine.case import Case
 from faultfs.engine.run import Run, Subject
 from faultfs.engine.tally import Place
 from faultfs.engine.wrecks import CAN_FAIL
+from faultfs.faults import rank
 from faultfs.machine import source
 from faultfs.machine.examples import challenge_check, run_example
-from faultfs.machine.findings import CaseBuilder, cause_id
+from faultfs.machine.findings import CaseBuilder, cause_id, shown_as
 from faultfs.machine.gather import Result, Suspect, guarantees_of, note_needs, phases_of_mode
 from faultfs.machine.hypothesis_api import Statistics, rules_of
 from faultfs.machine.isolation import locate
@@ -205,6 +206,8 @@ class MachineSubject(Subject):
             for name, suspect in sorted(self._suspects.items())
             if not (is_hurried and suspect.witness.outcome.kind == "allowed")
         }
+        if is_hurried and not run.options.shard:
+            waiting = _one_of_each(waiting.values())
         if waiting:
             run.advance(None, f"shrinking {counted(len(waiting), 'case')}")
         builder = CaseBuilder(self.job, run.explain_by, run.tally.flips, self.shrinks)
@@ -236,6 +239,7 @@ class MachineSubject(Subject):
         case.settings["environment"] = self.variables
         case.settings["outline"] = project.outline(source.defining_files(self.job.machine))
         finding.states = max(suspect.states.total(), 1)
+        finding.causes += [[name] for name in suspect.others]
         is_allowed = suspect.witness.outcome.kind == "allowed"
         tally.keep(case, is_allowed)
         if not is_allowed:
@@ -284,6 +288,22 @@ def _run_example(job: Job, number: int, deadline: float) -> Result:
 
 def _build(builder: CaseBuilder, task: tuple[Any, ...]) -> tuple[Case | None, int]:
     return builder.build(*task)
+
+
+def _one_of_each(suspects: Iterable[Suspect]) -> dict[str, Suspect]:
+    """Of those that blame one change, shrink only the first.
+
+    Only a run that ends early may do so, as it does not promise the same result every time.
+    """
+    first: dict[object, Suspect] = {}
+    for each in sorted(
+        suspects, key=lambda each: (rank(fault_of(each.witness.steps)), each.example)
+    ):
+        key = shown_as(each.witness, each.blame) if each.blame else each.id
+        if (kept := first.setdefault(key, each)) is not each:
+            kept.states.update(each.states)
+            kept.others.append(each.id)
+    return {each.id: each for each in first.values()}
 
 
 def _doubt(run: Run, suspect: Suspect) -> None:
