@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from faultfs.machine.terms import Violation as Violation
     from faultfs.machine.testing import CrashMachine as CrashMachine
     from faultfs.machine.testing import assert_survives as assert_survives
+    from faultfs.machine.threads.schedules import schedules as schedules
     from faultfs.models import Device as Device
     from faultfs.program.servers import Server as Server
     from faultfs.program.servers import ServerFailed as ServerFailed
@@ -46,6 +47,7 @@ _HOMES = {
     "QueueMachine": "machine.ready.queue",
     "Script": "machine.script",
     "assert_survives": "machine.testing",
+    "schedules": "machine.threads.schedules",
     "ALL_DEVICES": "machine.terms",
     "ALL_FAULTS": "machine.terms",
     "Aftermath": "machine.terms",

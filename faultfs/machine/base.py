@@ -19,6 +19,7 @@ from faultfs.machine.terms import (
     Plant,
     Violation,
 )
+from faultfs.machine.threads.scheduler import Scheduler
 from faultfs.models import MODELS, Device
 from faultfs.recorders.simdisk import DiskFault, SimDisk
 from faultfs.report.schema import Cost
@@ -69,12 +70,17 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
     """Recovery rightly makes a sound store of any files, so no wrecked state needs to fail."""
     timeout_seconds: ClassVar[float] = 5
     """A step or a recovery that takes longer has hung."""
+    threaded: ClassVar[bool] = False
+    """The store's threads, locks and clock belong to `self.threads`. See docs/threads.md."""
+    companions: ClassVar[Mapping[type[Any], float]] = {}
+    """Other machines for the same store and modes, each with its examples for each of ours."""
 
     mode: str
     configured: Mapping[str, Any] | None
     """`Configuration.settings`, in the long histories at the user's own sizes."""
     disk: SimDisk
     root: Path
+    threads: Scheduler
     store: Store
     """What `open` last returned. The `@initialize` rules run before there is one."""
     model: Any = None

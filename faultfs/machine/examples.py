@@ -42,6 +42,9 @@ _CLIMB_TURNS, _CLIMB_CASES_PER_TURN, _MAX_CLIMB_CASES = 8, 25, 800
 _POWER_STATES, _BRANCH_POWER_STATES, _DAMAGE_STATES = 40, 10, 60
 _PHASE_STATES = 8
 _ROUNDS_BETWEEN_TOURS = 8
+_SCHEDULE_ERRORS = 3
+_TURNS_BETWEEN_SWEEPS = 13
+"""For a threaded machine, once each variation has had its turn. A prime, so that all come up."""
 _CHALLENGED_HISTORIES = 8
 _CHECK_REPAIRS = "If it rightly repairs whatever it finds, give the machine `check_repairs = True`."
 
@@ -132,10 +135,38 @@ class _Example:
         index = (turn + mode * len(names) // len(job.modes)) % len(names)
         tours, round_ = divmod(turn // len(names), _ROUNDS_BETWEEN_TOURS)
         name = names[index]
+        if job.machine.threaded:
+            self._many_schedules()
+            if turn >= fewest_examples(job) and turn % _TURNS_BETWEEN_SWEEPS:
+                return
         if self._gatherer.phases and round_ == 1 and name != "again" and names.index(name) == index:
             self._in_every_phase(name, tours)
         else:
             self._short(name)
+
+    def _many_schedules(self) -> None:
+        """A race needs a rare schedule, so many histories get a few crash states each."""
+        job, random = self._job, self._random
+        errors = [cast("FaultKind", name) for name in variations(job) if name in ERRORS]
+        errors += [kind for kind in errors if kind == "fsync"]  # others run beside a sync
+        # An error costs a second run of the steps before it, so those histories are short.
+        for rules in (job.max_steps, job.max_steps, 1, 1):
+            generator = self._generator = HistoryGenerator(job, [*self._runner.rules.rules], random)
+            history = self._base(rules, crash_rate=0.05)
+            if history.failure:
+                return
+            self._sample_crashes(history, len(history.setup) + 1, "", 2 * rules)
+            for kind in random.choices(errors, k=_SCHEDULE_ERRORS) if errors and rules == 1 else ():
+                if prefix := generator.with_fault(history, kind):
+                    self._gatherer.count(branch := run_steps(self._runner, prefix))
+                    if not branch.failure and branch.steps[-1].fault:
+                        self._sample_crashes(branch, len(prefix) - 1, kind, 2)
+
+    def _sample_crashes(self, history: History, since_step: int, fault: str, states: int) -> None:
+        """What a kill leaves, a power loss leaves too, so kills get few turns."""
+        specs = self._crash_specs(max(2, states // len(history.journal.cycles)))
+        spec = specs[0 if self._random.random() < 0.15 else -1]
+        self._gatherer.sweep(history, [(replace(spec, sampled=True), since_step)], fault)
 
     def _in_every_phase(self, variation: str, number: int) -> None:
         """Chance would seldom bring a rare phase and each fault together."""

@@ -52,6 +52,8 @@ class Done:
     """Why the process ended, if no crash ended it."""
     notes: list[str] = field(default_factory=list)
     """What Hypothesis's `note` was given. Only the run that makes a case hears that."""
+    threads: list[tuple[str, str]] = field(default_factory=list)
+    """What each thread did, in order. The same holds for this."""
 
     @property
     def calls(self) -> list[CallKind]:
@@ -197,6 +199,7 @@ class History:
 
         done.events, recording.countdown = self.journal.end_step(), None
         done.hit = injector.hit
+        done.threads = self.machine.threads.take_log() if self.machine.threaded else []
         done.wrote = any(not isinstance(op, Ack | Sync) for op in recording.ops[start:])
         done.acknowledged = len(self.journal.known.acked) > len(before.acked)
         if step.fault and step.fault.kind != "capacity" and injector.hits == hits:

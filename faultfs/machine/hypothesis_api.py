@@ -170,6 +170,21 @@ def list_of(items: Strategy, most: int) -> Strategy:
     return st.lists(items, min_size=1, max_size=most)
 
 
+def some_of(parts: Sequence[Sequence[Any]], most: int) -> Strategy:
+    """Lists of about 3/4 of `most` tuples, with one value of each part, all equally likely.
+
+    Each tuple is one draw of bytes, which a shrink can drop without moving the others.
+    """
+
+    def decoded(drawn: bytes) -> list[tuple[Any, ...]]:
+        shares = (int.from_bytes(drawn[at : at + 2]) / (1 << 16) for at in range(1, len(drawn), 2))
+        pairs = zip(parts, shares, strict=True)
+        return [tuple(part[int(share * len(part))] for part, share in pairs)] * (drawn[0] >= 64)
+
+    slot = st.binary(min_size=1 + 2 * len(parts), max_size=1 + 2 * len(parts))
+    return st.tuples(*[slot] * most).map(lambda slots: [x for s in slots for x in decoded(s)])
+
+
 def mapping_of(keys: Strategy, values: Strategy, most: int) -> Strategy:
     return st.dictionaries(keys, values, min_size=1, max_size=most)
 

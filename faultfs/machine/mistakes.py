@@ -17,6 +17,7 @@ _UNFINISHED = (CoroutineType, GeneratorType, AsyncGeneratorType)
 _NOT_YET = "The @initialize rules run before there is a store or a disk."
 _HINTS = {
     "root": 'self.root needs recorder = "python", and comes after the @initialize rules.',
+    "threads": "self.threads needs threaded = True, and comes after the @initialize rules.",
     "store": _NOT_YET,
     "disk": _NOT_YET,
 }

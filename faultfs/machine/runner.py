@@ -12,6 +12,7 @@ from faultfs.machine.base import Machine
 from faultfs.machine.hypothesis_api import Rule, rules_of
 from faultfs.machine.journal import Journal
 from faultfs.machine.mistakes import asserted, blamed, called
+from faultfs.machine.scheduling import with_threads
 from faultfs.machine.steps import Steps
 from faultfs.machine.terms import Aftermath, Loss, Violation
 from faultfs.processes.pool import note_progress
@@ -87,7 +88,8 @@ class Runner:
         """Give `disk` to `machine` for the life of one simulated process."""
         machine.disk = disk
         if self.machine.recorder != "python":
-            yield
+            with with_threads(machine, sites):
+                yield
             return
         from faultfs.recorders.python import mounted
 
@@ -96,7 +98,8 @@ class Runner:
             with mounted(disk.recording, disk.injector, sites) as mount:
                 machine.root, gaps = mount.root, mount.gaps
                 try:
-                    yield
+                    with with_threads(machine, sites, mount.process):
+                        yield
                 finally:
                     mount.kill()
                     vars(machine).pop("store", None)

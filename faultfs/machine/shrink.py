@@ -23,6 +23,7 @@ from faultfs.machine.runner import Runner
 from faultfs.machine.search import run_steps, with_kills_for_errors
 from faultfs.machine.shrink_values import shrink_values
 from faultfs.machine.steps import EVICT, OPEN, Step, Steps, fault_of, saved, with_changes
+from faultfs.machine.threads.shrink import shrink_schedules
 from faultfs.models import DEFAULT_DEVICE
 
 Attempt = Callable[[Steps], Witness | None]
@@ -228,7 +229,8 @@ class _Shrinker:
             self._passed.add(key)
             return False
 
-        shrink_values(self._runner, start.steps, start.symptom.fatal, fails)
+        steps = shrink_schedules(start.steps, fails) if self._job.machine.threaded else start.steps
+        shrink_values(self._runner, steps, start.symptom.fatal, fails)
         self._simplified = _calls(self.best.steps)
 
     def lose_less(self) -> None:

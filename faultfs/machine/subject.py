@@ -16,6 +16,7 @@ from faultfs.engine.tally import Place
 from faultfs.engine.wrecks import CAN_FAIL
 from faultfs.faults import rank
 from faultfs.machine import source
+from faultfs.machine.companions import Jobs
 from faultfs.machine.examples import challenge_check, run_example
 from faultfs.machine.findings import CaseBuilder, cause_id, shown_as
 from faultfs.machine.gather import Result, Suspect, guarantees_of, note_needs, phases_of_mode
@@ -45,6 +46,7 @@ class MachineSubject(Subject):
 
     def __init__(self, job: Job, examples: int | None, costs_in: Path | None = None) -> None:
         self.job, self.limit_seconds = job, job.limit_seconds
+        self.jobs = Jobs(job)
         self.statistics, self.example_count = Statistics(), 0
         self._examples, self._costs_in = examples, costs_in
         self._suspects: dict[str, Suspect] = {}
@@ -55,8 +57,7 @@ class MachineSubject(Subject):
 
     @cached_property
     def variables(self) -> dict[str, str]:
-        files = environment.with_imports(source.defining_files(self.job.machine))
-        return environment.digests([], files)
+        return _variables(self.job)
 
     def heading(self) -> Report:
         job, machine = self.job, self.job.machine
@@ -109,11 +110,11 @@ class MachineSubject(Subject):
     # The search
 
     def worker(self) -> Callable[[int, float], Any]:
-        return partial(_run_example, self.job)
+        return partial(_run_example, self.jobs)
 
     def work_until(self, task: int) -> Callable[[int | None], object]:
         """The task again, to be stopped at a given call."""
-        return partial(run_example, self.job, task)
+        return partial(run_example, self.jobs.of(task), task)
 
     def rounds(self, run: Run) -> Iterator[Iterable[int]]:
         if self.job.earlier:
@@ -131,7 +132,8 @@ class MachineSubject(Subject):
         job, shard = self.job, run.options.shard
         long = job.configuration and job.configuration.mode in job.modes and job.configuration
         first = range(FIRST_LONG_EXAMPLE, FIRST_LONG_EXAMPLE + (long.histories if long else 0))
-        for number in chain(first, range(self._examples) if self._examples else count()):
+        own = range(self._examples) if self._examples else count()
+        for number in chain(first, self.jobs.with_companions(own)):
             if self._has_done_enough(run):
                 return
             if shard is None or shard.takes(number):
@@ -159,8 +161,12 @@ class MachineSubject(Subject):
         return max(run.elapsed_seconds / seconds, self.example_count / share)
 
     def collect(self, run: Run, task: int, result: Result) -> None:
+        if self.jobs.of(task) is self.job:
+            self.example_count += 1
+        else:  # a companion cannot make up for what the machine itself has not reached
+            result.tally.coverage.clear()
+            result.tally.evidence.clear()
         run.tally.add(result.tally)
-        self.example_count += 1
         self._cut_points += result.cut_points
         if self.example_count <= _MAX_STATISTICS:
             self.statistics.add(result.statistics)
@@ -168,7 +174,7 @@ class MachineSubject(Subject):
             self._keep(suspect)
 
     def died(self, run: Run, task: int, died: Died) -> None:
-        job, example = self.job, self.example_of(task)
+        job, example = self.jobs.of(task), self.example_of(task)
         if not (witness := locate(self.work_until(task), died, job.limit_seconds)):
             super().died(run, task, died)
             return
@@ -222,7 +228,7 @@ class MachineSubject(Subject):
         """Return those whose workers died."""
         tasks = [(name, each.example, each.witness) for name, each in suspects.items()]
         limit_seconds, died = _SHRINK_LIMITS * self.job.limit_seconds, {}
-        for (name, *_), built in run.map(partial(_build, builder), tasks, limit_seconds):
+        for (name, *_), built in run.map(partial(_build, builder, self.jobs), tasks, limit_seconds):
             if isinstance(built, Died):
                 died[name] = suspects[name]
                 continue
@@ -236,8 +242,9 @@ class MachineSubject(Subject):
 
     def keep_case(self, run: Run, suspect: Suspect, case: Case) -> None:
         tally, finding = run.tally, case.finding
-        case.settings["environment"] = self.variables
-        case.settings["outline"] = project.outline(source.defining_files(self.job.machine))
+        job = self.jobs.of(suspect.example)
+        case.settings["environment"] = self.variables if job is self.job else _variables(job)
+        case.settings["outline"] = project.outline(source.defining_files(job.machine))
         finding.states = max(suspect.states.total(), 1)
         finding.causes += [[name] for name in suspect.others]
         is_allowed = suspect.witness.outcome.kind == "allowed"
@@ -282,12 +289,16 @@ class MachineSubject(Subject):
                 run.tally.notes.append(f"The costs of {name} could not be measured: {error}")
 
 
-def _run_example(job: Job, number: int, deadline: float) -> Result:
-    return run_example(job, number)
+def _variables(job: Job) -> dict[str, str]:
+    return environment.digests([], environment.with_imports(source.defining_files(job.machine)))
 
 
-def _build(builder: CaseBuilder, task: tuple[Any, ...]) -> tuple[Case | None, int]:
-    return builder.build(*task)
+def _run_example(jobs: Jobs, number: int, deadline: float) -> Result:
+    return run_example(jobs.of(number), number)
+
+
+def _build(builder: CaseBuilder, jobs: Jobs, task: tuple[Any, ...]) -> tuple[Case | None, int]:
+    return replace(builder, job=jobs.of(task[1])).build(*task)
 
 
 def _one_of_each(suspects: Iterable[Suspect]) -> dict[str, Suspect]:

@@ -20,6 +20,7 @@ from faultfs.machine.journal import PowerCycle
 from faultfs.machine.judge import CycleJudge, SymptomJudge
 from faultfs.machine.outcomes import Symptom, symptom_of
 from faultfs.machine.steps import Cut, Steps
+from faultfs.machine.threads.crashes import few_crashes
 from faultfs.models import DEFAULT_DEVICE, Device
 
 
@@ -129,6 +130,9 @@ class CycleSweep:
             return self._damaged_states(space)
         if spec.at:
             return (_state(space, space.sample(cut, self._random)) for cut in self._chosen)
+        if spec.sampled and self.judge.runner.machine.threaded:
+            crashes = few_crashes(space, self.cuts, spec.states, self._random)
+            return (_state(space, crash) for crash in crashes)
         if spec.sampled:
             cuts = sorted(self._random.choices(self.cuts, k=spec.states - 1))
             return (

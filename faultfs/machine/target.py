@@ -42,6 +42,11 @@ _SHAPES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "devices": ("(faultfs.Device(),)", lambda value: _several(value, Device)),
     "errors": ("(OSError,)", lambda value: isinstance(value, tuple) and _several(value, type)),
     "check_repairs": ("True", lambda value: isinstance(value, bool)),
+    "threaded": ("True", lambda value: isinstance(value, bool)),
+    "companions": (
+        "{OtherMachine: 0.25}",
+        lambda value: isinstance(value, Mapping) and _several(value.values(), Real),
+    ),
     "max_steps": ("24, and above 0", lambda value: isinstance(value, int) and value > 0),
     "timeout_seconds": (
         "5, and above 0",

@@ -31,7 +31,7 @@ def step_lines(steps: Steps, history: History, setup: int) -> Iterator[tuple[int
             text = _call(step, history.runner)
         else:
             text = "the cache drops what was never written" if step.rule == EVICT else "then"
-        yield index, schema.Step(text, ", ".join(notes))
+        yield index, schema.Step(text, ", ".join(notes), done.threads)
 
 
 def _call(step: Step, runner: Runner) -> str:

@@ -34,6 +34,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
     text: str
     note: str = ""
     """Such as `acknowledged` or `power lost here`."""
+    threads: list[tuple[str, str]] = []
+    """What the threads did in this step, in order: a thread's name, and a line."""
 
 
 class Confirmation(Struct, frozen=True):

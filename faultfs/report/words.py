@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from faultfs.faults import FAULTS, NO_FAULT
-from faultfs.report.schema import Confirmation, Finding, Report
+from faultfs.report.schema import Confirmation, Finding, Report, Step
 from faultfs.report.verdict import doubts, new_findings
 from faultfs.text import counted, printable, shortened
 
 MAX_LINE_CHARS = 2_000
 MAX_BLOCK_CHARS = 20_000
+_MAX_THREAD_LINES = 60
 
 OUTCOMES = {
     "pass": ("ok", "was checked, and held in every state"),
@@ -178,3 +179,14 @@ def replay_command(case: str) -> str:
 
 def _is_path(text: str) -> bool:
     return not re.search("[\ud800-\udc7f\udd00-\udfff]", text)
+
+
+def by_thread(step: Step) -> list[str]:
+    """What a step's threads did last, in order. A name stands wherever the turn has passed."""
+    shown = step.threads[-_MAX_THREAD_LINES:]
+    hidden, width = len(step.threads) - len(shown), max((len(name) for name, _ in shown), default=0)
+    lines = [f"… {counted(hidden, 'line')}"] * bool(hidden)
+    for index, (name, text) in enumerate(shown):
+        goes_on = index > 0 and shown[index - 1][0] == name
+        lines.append(f"{line('' if goes_on else name, 40):{min(width, 40)}}  {line(text, 160)}")
+    return lines

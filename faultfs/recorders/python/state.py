@@ -73,6 +73,8 @@ class Process:
         self.lock = threading.RLock()
         """Held for each whole call, so the trace has the order in which threads really ran."""
         self.unlocked = threading.Condition(self.lock)
+        self.buffer_type: Callable[[type], type] = lambda kind: kind
+        """Given one of Python's buffered files, the class that `open` makes in its place."""
         self._started_ns = time.time_ns()
         weakref.finalize(self, self.table.close_all).atexit = False
 

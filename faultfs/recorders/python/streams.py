@@ -151,7 +151,7 @@ def open(
     if buffering == 0:
         return raw
     try:
-        buffer = _buffered(raw, mode, buffering if buffering > 1 else _BUFFER_BYTES)
+        buffer = _buffered(process, raw, mode, buffering if buffering > 1 else _BUFFER_BYTES)
         if binary:
             return buffer
         by_line = buffering == 1 or (buffering < 0 and raw.isatty())
@@ -163,7 +163,8 @@ def open(
     return text
 
 
-def _buffered(raw: RawFile, mode: str, size_bytes: int) -> IO[bytes]:
-    if "+" in mode:
-        return io.BufferedRandom(raw, size_bytes)
-    return io.BufferedReader(raw, size_bytes) if "r" in mode else io.BufferedWriter(raw, size_bytes)
+def _buffered(process: Process, raw: RawFile, mode: str, size_bytes: int) -> IO[bytes]:
+    one_way = io.BufferedReader if "r" in mode else io.BufferedWriter
+    kind = process.buffer_type(io.BufferedRandom if "+" in mode else one_way)
+    buffer: IO[bytes] = kind(raw, size_bytes)
+    return buffer

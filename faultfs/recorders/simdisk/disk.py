@@ -13,6 +13,8 @@ from faultfs.recorders.simdisk.faults import DiskFault, Injector, os_error
 from faultfs.trace.operations import Allocate, Op, Remove, Rename, Sync, Trace, Truncate, Write
 from faultfs.trace.tree import ROOT, Directory, File, Tree
 
+_DISK_MODULES = (__name__, "faultfs.machine.threads.disk")
+
 
 class _Process:
     """What all directories and files of one life share."""
@@ -34,7 +36,7 @@ class _Process:
         if not self.sites:
             return ""
         frame = sys._getframe(1)
-        while frame.f_back and frame.f_globals is globals():
+        while frame.f_back and frame.f_globals.get("__name__") in _DISK_MODULES:
             frame = frame.f_back
         frames = [frame]
         if frame.f_back and not frame.f_back.f_globals.get("__name__", "").startswith("faultfs."):

@@ -49,10 +49,14 @@ def _history(finding: Finding) -> list[Line]:
         [(str(number), "quiet"), (line(step.text, 160), ""), (line(step.note, 160), "quiet")]
         for number, step in enumerate(finding.history, 1)
     ]
+    groups: list[list[Line]] = [
+        [row, *([("", ""), (f"  {text}", "")] for text in words.by_thread(step))]
+        for row, step in zip(rows, finding.history, strict=True)
+    ]
     if len(rows) > _MAX_STEPS:
         half = _MAX_STEPS // 2
-        rows[half:-half] = [[("", ""), (f"… {counted(len(rows) - 2 * half, 'step')}", "quiet")]]
-    return columns(rows, right=[0])
+        groups[half:-half] = [[[("", ""), (f"… {counted(len(rows) - 2 * half, 'step')}", "quiet")]]]
+    return columns([row for group in groups for row in group], right=[0])
 
 
 def _operations(operations: list[Operation], width: int) -> list[Line]:
