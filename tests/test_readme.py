@@ -49,3 +49,13 @@ def test_the_shell_example_finds_that_sed_syncs_nothing(tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.needs("strace")
+def test_the_five_methods_find_that_sqlite_does_not_sync_the_removal_of_its_journal(tmp_path):
+    (tmp_path / "mine.py").write_text(adapter := block_with("KeyValueMachine"))
+    command = re.search("# (faultfs .*)", adapter)[1]
+    result = run(tmp_path, *command.split(), "--model", "ext4", "--fail-fast", "--workers", "1")
+    assert result.returncode == 1, result.stderr
+    assert "db-journal" in result.stdout
+    assert "b'a': absent" in result.stdout

@@ -73,7 +73,7 @@ class Arguments:
             return self._member(name, strategy, members)
         if hypothesis_api.is_data(strategy):
             self.logged[name] = {"drawn": [], "shown": "data()"}
-            return _Data(self, name)
+            return Data(self, name)
         logged = self._step.args.get(name)
         if name in self._step.args and not values.is_drawn(logged):
             self.logged[name] = logged
@@ -140,7 +140,7 @@ class Arguments:
             self._log(name, (*self.choices[name], *self._unclaimed))
 
 
-class _Data:
+class Data:
     """Stands in for `st.data()`, and logs each draw as one more argument."""
 
     def __init__(self, arguments: Arguments, name: str) -> None:

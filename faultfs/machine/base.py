@@ -57,8 +57,8 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
     """Each must be cut in each mode, or the run is inconclusive. See `mark`."""
     notes: ClassVar[Sequence[str]] = ()
     """Sentences for the report."""
-    recorder: ClassVar[Literal["disk", "python"]] = "disk"
-    """`python` is for code that uses `open` and `os`, below `self.root`."""
+    recorder: ClassVar[Literal["disk", "python", "strace"]] = "disk"
+    """The last two record below `self.root`: `open` and `os`, or a whole real process."""
     errors: ClassVar[tuple[type[Exception], ...]] = (Exception,)
     """What the store may raise after a disk error or damage. A rule that lets one out restarts."""
     weights: ClassVar[Mapping[str, float]] = {}
@@ -179,8 +179,8 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
 
     @property
     def position(self) -> int:
-        """How many operations `self.disk.recording.ops` has."""
-        return len(self.disk.recording.ops)
+        """How many operations the trace has."""
+        return self._journal.position()
 
     def mark(self, phase: str, since: int, until: int | None = None) -> None:
         """Say that the operations from one `position` to another, or to now, were in `phase`."""
@@ -206,6 +206,11 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
         return self._journal.failing()
 
     # What the harness calls
+
+    @classmethod
+    def _simpler_calls(cls, rule: str, arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
+        """Rules, with their arguments, that may do the harm of this call and are plainer."""
+        return []
 
     def _create_store(self) -> None:
         self.open()

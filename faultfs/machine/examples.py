@@ -41,6 +41,9 @@ _BRANCHES, _ERROR_BRANCHES, _FORGOTTEN_SYNCS = 3, 4, 2
 _CLIMB_TURNS, _CLIMB_CASES_PER_TURN, _MAX_CLIMB_CASES = 8, 25, 800
 _POWER_STATES, _BRANCH_POWER_STATES, _DAMAGE_STATES = 40, 10, 60
 _PHASE_STATES = 8
+_MAX_SLOW_BRANCH_EVENTS = 900
+_CRASH_RATES, _SLOW_CRASH_RATES = (0, 0, 0.1), (0, 0.25)
+"""By step. Where few histories can run, each must hold more work after a crash."""
 _ROUNDS_BETWEEN_TOURS = 8
 _SCHEDULE_ERRORS = 3
 _TURNS_BETWEEN_SWEEPS = 13
@@ -106,6 +109,12 @@ def variations(job: Job) -> list[str]:
 def fewest_examples(job: Job) -> int:
     """Of each mode. With fewer, some kind of state might not come up."""
     return len(variations(job)) * (2 if job.machine.phases else 1)
+
+
+def _branch_count(base: History, most: int) -> int:
+    """Each branch runs its whole prefix again, so a long history of real processes gets fewer."""
+    events = sum(done.events for done in base.done) if base.runner.is_slow else 0
+    return max(1, min(most, _MAX_SLOW_BRANCH_EVENTS // max(events, 1)))
 
 
 class _Example:
@@ -224,7 +233,8 @@ class _Example:
         rules = max(1, round(self._job.max_steps * random.choice(_LENGTHS)))
         # A final recovery checks the whole history at once, and gives errors a recovery to hit.
         recover = variation not in ("sweep", "damage")
-        base = self._base(rules, crash_rate=random.choice((0, 0, 0.1)), recover=recover)
+        rates = _SLOW_CRASH_RATES if self._runner.is_slow else _CRASH_RATES
+        base = self._base(rules, crash_rate=random.choice(rates), recover=recover)
         if base.failure and not recover:
             return
         if variation == "sweep":
@@ -233,10 +243,10 @@ class _Example:
         elif variation == "damage":
             self._gatherer.sweep(base, [(self._damage_spec(), 0)], "")
         elif variation == "again":
-            for _ in range(_BRANCHES):
+            for _ in range(_branch_count(base, _BRANCHES)):
                 self._branch(generator.with_crash(base), self._after_crash, "")
         elif variation == "recovery":
-            for _ in range(_BRANCHES):
+            for _ in range(_branch_count(base, _BRANCHES)):
                 self._branch(generator.with_crash(base), self._during_recoveries, variation)
         else:
             self._errors(base, cast("FaultKind", variation))
@@ -270,7 +280,8 @@ class _Example:
         generator = self._generator
         if all(call not in CALLS[kind] for done in base.done for call in done.calls):
             base = self._base(2 * self._job.max_steps, crash_rate=0, recover=True)
-        prefixes = [generator.with_fault(base, kind) for _ in range(_ERROR_BRANCHES)]
+        count = _branch_count(base, _ERROR_BRANCHES)
+        prefixes = [generator.with_fault(base, kind) for _ in range(count)]
         if kind != "capacity":
             prefixes.append(generator.with_swallowed_fault(base, kind))
         for prefix in filter(None, prefixes):

@@ -88,7 +88,7 @@ class CaseBuilder:
         if self.shrinks and "shrink" in job.settings.phases:
             same, is_finished = self._shrink(runner, found)
             shown = same
-            if is_finished and not job.keeps_symptoms:
+            if is_finished and not (job.keeps_symptoms or runner.is_slow):
                 shown, is_finished = self._shrink_to_any_symptom(runner, same)
         confirmed = confirm(partial(self._attempt, runner, shown), tally)
         if confirmed is None and shown is not found:  # chance may have led the shrink astray
@@ -110,6 +110,7 @@ class CaseBuilder:
         return case
 
     def _attempt(self, runner: Runner, witness: Witness) -> Failure | None:
+        runner.about_to_confirm()
         if witness.symptom.fatal:
             again = dies(self.job, runner, self.job.limit_seconds, witness.steps)
         else:
@@ -271,7 +272,7 @@ def _run_with_notes(runner: Runner, steps: Steps) -> History:
             history.done[-1].notes += current_draws().take_notes()
 
     with History(runner, sites=True) as history:
-        for step in steps:
+        for step in runner.planned(steps):
             history.perform(step)
             attach_notes()
     attach_notes()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from random import Random
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -21,8 +22,9 @@ from faultfs.trace.operations import Ack, Sync
 from faultfs.trace.tree import BLOCK
 
 _MAX_REJECTED_DRAWS = 50
-_MAX_PROBES = 40
+_MAX_PROBES, _MAX_SLOW_PROBES = 40, 4
 _MAX_FAVOUR = 4
+_MAX_SLOW_SHARE = 2
 _CALL_WEIGHTS: dict[CallKind, int] = {"write": 6, "read": 3, "allocate": 2}
 _CREATION_WEIGHT = 0.15
 """Every history begins with the same creation of the store, so less is spent on it."""
@@ -171,7 +173,8 @@ class HistoryGenerator:
         ways = (disk_faults(kind, log, index) for index in range(len(log)))
         faults = [self._random.choice(each) for each in ways if each]
         finished, traceless = runner.open_despite(image, None, steps), None
-        for fault in self._random.sample(faults, min(len(faults), _MAX_PROBES)):
+        most = _MAX_SLOW_PROBES if runner.is_slow else _MAX_PROBES
+        for fault in self._random.sample(faults, min(len(faults), most)):
             faulty = with_changes(steps, len(steps) - 1, fault=fault)
             if (digest := runner.open_despite(image, fault, faulty)) not in (None, finished):
                 return faulty
@@ -181,7 +184,11 @@ class HistoryGenerator:
 
     @staticmethod
     def _weight(base: History, index: int) -> float:
-        return _CREATION_WEIGHT if index == len(base.setup) else 1
+        weight = _CREATION_WEIGHT if index == len(base.setup) else 1
+        if base.runner.is_slow:  # a long step would take most turns, and each would be costly
+            usual = median(done.events for done in base.done if done.events)
+            weight *= min(1, _MAX_SLOW_SHARE * usual / max(base.done[index].events, 1))
+        return weight
 
     def _rule(self, history: History) -> str | None:
         """A rule whose precondition seldom holds is favoured when it does."""

@@ -212,7 +212,7 @@ class History:
             step = replace(step, cut=self._crash(step.cut, random))
         elif done.restart:
             self._crash(Cut(Crash("kill", 0)), None)
-        self.steps.append(step)
+        self.steps.append(self.runner.logged(step))
         self.done.append(done)
 
     def _action(self, step: Step, arguments: Arguments) -> Callable[[], object]:

@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
-from inspect import unwrap
+from inspect import isfunction, unwrap
 from itertools import accumulate
 from random import Random
 from typing import Any, NoReturn, TypeVar
 
+import hypothesis.control
 import hypothesis.core
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis import note as note
@@ -31,12 +32,12 @@ from hypothesis.errors import (
 from hypothesis.reporting import with_reporter
 from hypothesis.stateful import (
     Bundle,
-    Invariant,
     MultipleResults,
     RuleBasedStateMachine,
     VarReference,
     rule,
 )
+from hypothesis.stateful import Invariant as Invariant
 from hypothesis.stateful import Rule as Rule
 from hypothesis.statistics import note_statistics
 from hypothesis.strategies import DataObject, SearchStrategy
@@ -118,7 +119,10 @@ def rules_of(machine: type[StateMachine]) -> Rules:
     )
     if len(rules) < len({id(rule) for rule in state.rules}):
         raise UsageError(f"Two rules of {machine.__name__} have one __name__. Rename one.")
-    files = frozenset(unwrap(rule.function).__code__.co_filename for rule in state.rules)
+    # A ready-made rule calls the user's method of the same name.
+    methods = (getattr(machine, name, None) for name in rules)
+    functions = [rule.function for rule in state.rules] + list(filter(isfunction, methods))
+    files = frozenset(unwrap(function).__code__.co_filename for function in functions)
     return Rules(initializers, rules, state.invariants, files)
 
 
@@ -160,6 +164,13 @@ def named_rule(name: str, function: Callable[..., None], arguments: Mapping[str,
 
     call.__name__ = name
     return rule(**arguments)(call)  # type: ignore[call-overload]
+
+
+@cache
+def own_attributes() -> frozenset[str]:
+    """Those that Hypothesis gives every instance."""
+    bare = type("Bare", (StateMachine,), {"rule": named_rule("rule", print, {})})
+    return frozenset(vars(bare()))
 
 
 def one_of(values: Sequence[Any]) -> Strategy:
@@ -513,6 +524,33 @@ def with_simplest(work: Callable[[], Result]) -> Result:
 def with_notes(work: Callable[[], Result]) -> Result:
     """Run `work` as Hypothesis runs a failure for the last time, when `note` is heard."""
     return _with_choices((), lambda draws: work(), verbosity=Verbosity.normal)
+
+
+@contextmanager
+def overhearing() -> Iterator[Callable[[], tuple[list[str], tuple[str, ...], dict[str, float]]]]:
+    """In a fork of a test case: gives a function that takes the new notes, events and scores."""
+    draws, notes = current_draws(), list[str]()
+
+    def take() -> tuple[list[str], tuple[str, ...], dict[str, float]]:
+        said = notes[:], draws.events, draws.scores
+        for each in (notes, draws._case.events, draws._case.target_observations):
+            each.clear()
+        return said
+
+    take()
+    hypothesis.control.current_build_context().is_final = True
+    with with_reporter(lambda text: notes.append(str(text))):
+        yield take
+
+
+def say(notes: Sequence[str], events: Sequence[str], scores: Mapping[str, float]) -> None:
+    """Repeat in this test case what `overhearing` has taken."""
+    for text in notes:
+        note(text)
+    for text in events:
+        hypothesis.event(text)
+    for label, score in scores.items():
+        hypothesis.target(score, label=label)
 
 
 class _Preloaded(InMemoryExampleDatabase):

@@ -1,6 +1,7 @@
 """Handles steps that hang or crash the interpreter, by running them in processes of their own."""
 
 from collections.abc import Callable
+from contextlib import closing
 
 from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Witness, fatal_outcome
@@ -32,10 +33,9 @@ def locate(work: Work, died: Died, limit_seconds: float) -> Witness | None:
 
 def dies(job: Job, runner: Runner, limit_seconds: float, steps: Steps) -> Witness | None:
     def work(stop_at_call: int | None) -> None:
-        run_steps(
-            Runner(runner.machine, runner.mode, runner.configured, runner.planted, stop_at_call),
-            steps,
-        )
+        settings = runner.machine, runner.mode, runner.configured, runner.planted
+        with closing(type(runner)(*settings, stop_at_call)) as own:
+            run_steps(own, steps)
 
     note_progress(None)
     with open_executor(1) as executor:

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 FIRST_LONG_EXAMPLE = 1 << 40
 """The histories at the user's own sizes are numbered from here."""
-_LONG_TIMEOUT_FACTOR = 6
+_LONG_TIMEOUT_FACTOR, _RECORDED_TIMEOUT_FACTOR = 6, 100
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,8 @@ class Job:
     @property
     def limit_seconds(self) -> float:
         """For one step or recovery. At a user's own sizes they take longer."""
+        if self.machine.recorder == "strace":  # its processes have limits of their own
+            return self.machine.timeout_seconds * _RECORDED_TIMEOUT_FACTOR
         return self.machine.timeout_seconds * (_LONG_TIMEOUT_FACTOR if self.configuration else 1)
 
     def mode_of(self, example: int) -> str:
@@ -89,9 +91,20 @@ class Job:
             except Exception as error:
                 raise UsageError(f"The bug {self.plant} cannot be planted: {error}") from error
             mode, configured = self.mode_of(example), self.configured(example)
-            runner = Runner(self.machine, mode, configured, bool(self.plant), stop_at_call)
+            runner = _runner_class(self.machine)(
+                self.machine, mode, configured, bool(self.plant), stop_at_call
+            )
+            stack.callback(runner.close)
             stack.enter_context(background.catching())
             return in_test_case((self.seed, example), lambda: work(runner))
+
+
+def _runner_class(machine: type[Machine]) -> type[Runner]:
+    if machine.recorder != "strace":
+        return Runner
+    from faultfs.machine.recorded.runner import RecordedRunner
+
+    return RecordedRunner
 
 
 def plant_named(machine: type[Machine], given: str) -> str:

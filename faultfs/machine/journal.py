@@ -137,6 +137,9 @@ class Journal:
     def failing(self) -> bool:
         return self._disk is not None and self._disk.injector.hits > self._hits_at_start
 
+    def position(self) -> int:
+        return self._cut()
+
     def _cut(self) -> int:
         assert self._disk is not None
         return len(self._disk.recording.ops)

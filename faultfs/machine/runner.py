@@ -1,7 +1,7 @@
 """One machine in one mode: makes its instances, recovers images with it, and asks it to judge."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from faultfs.machine.hypothesis_api import Rule, rules_of
 from faultfs.machine.journal import Journal
 from faultfs.machine.mistakes import asserted, blamed, called
 from faultfs.machine.scheduling import with_threads
-from faultfs.machine.steps import Steps
+from faultfs.machine.steps import Step, Steps
 from faultfs.machine.terms import Aftermath, Loss, Violation
 from faultfs.processes.pool import note_progress
 from faultfs.recorders.simdisk import DiskFault, SimDisk
@@ -40,6 +40,9 @@ class Raised:
 
 
 class Runner:
+    is_slow = False
+    """Each recovery and each history takes a real process, so the search spends fewer."""
+
     def __init__(
         self,
         machine: type[Machine],
@@ -131,15 +134,7 @@ class Runner:
                 self._recoveries.clear()
             self.about_to(steps)
             self.digests.add(digest)
-            machine = self._judge
-            with self.process(machine, SimDisk(image)):
-                try:
-                    machine.store = called(machine.open)
-                    self._recoveries[digest] = read(machine)
-                except FaultfsError:
-                    raise
-                except Exception as error:
-                    self._recoveries[digest] = Raised(error)
+            self._recoveries[digest] = self._recovered(image)
         return self._recoveries[digest]
 
     def files_after_recovery(self, image: Tree) -> Tree:
@@ -149,6 +144,31 @@ class Runner:
             with suppress(Exception):
                 machine.store = called(machine.open)
             return disk.snapshot()
+
+    def _recovered(self, image: Tree) -> Any:
+        machine = self._judge
+        with self.process(machine, SimDisk(image)):
+            try:
+                machine.store = called(machine.open)
+                return read(machine)
+            except FaultfsError:
+                raise
+            except Exception as error:
+                return Raised(error)
+
+    def planned(self, steps: Steps) -> Iterable[Step]:
+        """For a history that will run exactly these steps, and then end."""
+        return steps
+
+    def logged(self, step: Step) -> Step:
+        """Follows each step after the `@initialize` rules."""
+        return step
+
+    def about_to_confirm(self) -> None:
+        """The next history decides whether a failure counts."""
+
+    def close(self) -> None:
+        """Only a runner with real processes holds anything."""
 
     def open_despite(self, image: Tree, fault: DiskFault | None, steps: Steps) -> int | None:
         """The digest of the files once the store is open, or None if it raised an error."""

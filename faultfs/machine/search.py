@@ -20,7 +20,7 @@ _NEARBY_STATES = {"kill": 16, "power": 16, "damage": 60}
 
 def run_steps(runner: Runner, steps: Steps, sites: bool = False) -> History:
     with History(runner, sites=sites) as history:
-        return history.run(steps)
+        return history.run(runner.planned(steps))
 
 
 def witness_of(history: History, allowed: bool = False) -> Witness | None:
@@ -80,6 +80,8 @@ class Search:
 
     def nearby(self, steps: Steps, effort: int = 1) -> Witness | None:
         """Also try the other crashes of the same sort in the last step."""
+        if self._runner.is_slow and final_cut(steps):
+            run_steps(self._runner, uncut(steps))  # both runs below can then use its transcript
         if (witness := self.exactly(steps)) or (cut := final_cut(steps)) is None:
             return witness
         history = run_steps(self._runner, uncut(steps))

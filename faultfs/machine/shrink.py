@@ -22,6 +22,7 @@ from faultfs.machine.outcomes import Witness
 from faultfs.machine.runner import Runner
 from faultfs.machine.search import run_steps, with_kills_for_errors
 from faultfs.machine.shrink_values import shrink_values
+from faultfs.machine.simpler_calls import with_simpler_call
 from faultfs.machine.steps import EVICT, OPEN, Step, Steps, fault_of, saved, with_changes
 from faultfs.machine.threads.shrink import shrink_schedules
 from faultfs.models import DEFAULT_DEVICE
@@ -56,6 +57,8 @@ def without_needless_faults(
 ) -> Witness:
     """Drop errors, crashes and losses, but no steps."""
     shrinker = _Shrinker(job, runner, witness, exactly, exactly, math.inf)
+    if runner.is_slow:
+        shrinker.simplify_calls()
     shrinker.drop_faults()
     shrinker.lose_less()
     return shrinker.best
@@ -101,6 +104,7 @@ class _Shrinker:
         while before != (now := (self._size(self.best.steps), _calls(self.best.steps))):
             before = now
             self._drop_runs()
+            self.simplify_calls()
             self.drop_faults()
             self._exhaust(self._without_pairs)
             self._simplify_arguments()
@@ -142,6 +146,14 @@ class _Shrinker:
         with suppress(Unfit):
             return with_simplest(run)
         return None
+
+    def simplify_calls(self) -> None:
+        for index in reversed(range(self._setup, len(self.best.steps))):
+            for steps in with_simpler_call(self._job.machine, self.best.steps, index):
+                found, shape = self._nearby(steps), self._size(self.best.steps)[:_SHAPE]
+                if found and self._size(found.steps)[:_SHAPE] <= shape:
+                    self.best = found
+                    break
 
     def _size(self, steps: Steps) -> tuple[int, ...]:
         cuts = [step.cut for step in steps if step.cut]

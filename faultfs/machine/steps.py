@@ -1,6 +1,7 @@
 """A history as data: the steps, and the errors and crashes that ride on them."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
@@ -29,6 +30,16 @@ class Cut(Struct, frozen=True, omit_defaults=True):
     damage: Damage | None = None
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The recorded process that a step ran in. Steps are equal whatever their origins."""
+
+    transcript: Any = field(default=None, compare=False, repr=False)
+
+
+_NO_ORIGIN = Origin()
+
+
 class Step(Struct, frozen=True, omit_defaults=True):
     rule: str
     args: dict[str, Any] = {}
@@ -39,6 +50,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     cut: Cut | None = None
     choices: dict[str, tuple[Any, ...]] = {}
     """How Hypothesis drew each argument. Only the shrinker needs it, and no case holds it."""
+    origin: Origin = _NO_ORIGIN
 
     @property
     def is_rule(self) -> bool:
@@ -55,7 +67,7 @@ def with_changes(steps: Steps, index: int, **changes: Any) -> Steps:
 def saved(steps: Steps) -> Steps:
     """The steps of a case. A rule opens the store if need be, and so does `loaded` at the end."""
     return tuple(
-        replace(step, choices={})
+        replace(step, choices={}, origin=_NO_ORIGIN)
         for step, after in zip_longest(steps, steps[1:])
         if step != Step(OPEN) or (after is not None and not after.is_rule)
     )

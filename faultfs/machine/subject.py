@@ -32,7 +32,7 @@ from faultfs.report.schema import Evidence, Mode, Report, Scope
 from faultfs.report.verdict import run_key
 from faultfs.text import counted
 
-DEFAULT_SECONDS = 20.0
+DEFAULT_SECONDS, _RECORDED_SECONDS = 20.0, 60.0
 _MAX_STRETCH = 3
 _GRACE_SECONDS = 0.3
 """A timed run goes on for so long after a new failure, to meet it in the other modes."""
@@ -54,6 +54,10 @@ class MachineSubject(Subject):
         self._cut_points = 0
         self._seconds: float | None = None
         self._stopped_early = False
+        is_recorded = job.machine.recorder == "strace"
+        self._default_seconds = _RECORDED_SECONDS if is_recorded else DEFAULT_SECONDS
+        # Most real stores have several weaknesses, and the first to show must not hide the rest.
+        self._least_seconds = _RECORDED_SECONDS / 2 if is_recorded else 0
 
     @cached_property
     def variables(self) -> dict[str, str]:
@@ -144,20 +148,21 @@ class MachineSubject(Subject):
         # A number of examples promises the same result every time, and under a baseline this
         # failure may be known. Otherwise the verdict is settled.
         if run.first_failure and not options.baseline:
-            is_settled = not self._examples and seconds > run.first_failure[0] + _GRACE_SECONDS
+            settled_at = max(run.first_failure[0] + _GRACE_SECONDS, self._least_seconds)
+            is_settled = not self._examples and seconds > settled_at
             if is_settled or not self.job.settings.report_multiple_bugs:
                 self._stopped_early = True
                 return True
-        if self._examples or options.seconds or seconds < DEFAULT_SECONDS:
+        if self._examples or options.seconds or seconds < self._default_seconds:
             return False
         # On a slow machine the default budget stretches, to spare an inconclusive run.
         is_short = any(row.kinds_tried < row.kinds_possible for row in tally.coverage.values())
         may_pass = tally.evidence["wrote"].seen and not (tally.doubts or options.shard)
-        return not (is_short and may_pass and seconds < _MAX_STRETCH * DEFAULT_SECONDS)
+        return not (is_short and may_pass and seconds < _MAX_STRETCH * self._default_seconds)
 
     def fraction_done(self, run: Run) -> float | None:
         share = (self._examples or math.inf) / (run.options.shard.count if run.options.shard else 1)
-        seconds = run.options.seconds or (math.inf if self._examples else DEFAULT_SECONDS)
+        seconds = run.options.seconds or (math.inf if self._examples else self._default_seconds)
         return max(run.elapsed_seconds / seconds, self.example_count / share)
 
     def collect(self, run: Run, task: int, result: Result) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from random import Random
 from typing import Literal, NamedTuple
 
@@ -139,7 +140,8 @@ class CycleSweep:
                 _state(space, space.sample(cut, self._random)) for cut in [*cuts, self.cuts[-1]]
             )
         processes = 1 + sum(start <= crash.cut < self.cuts[-1] for _, crash in self.cycle.endings)
-        return space.explore(spec.states * processes, self._random.getrandbits(32), start)
+        states = space.explore(spec.states * processes, self._random.getrandbits(32), start)
+        return islice(states, spec.states) if self.judge.runner.is_slow else states
 
     def _damaged_states(self, space: Space) -> Iterator[State]:
         spec, random, end = self._spec, self._random, self.cuts[-1]

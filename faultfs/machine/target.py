@@ -123,8 +123,10 @@ def validate(machine: type[Machine]) -> None:
     for attribute in ("faults", "models", "devices", "modes"):
         if not getattr(machine, attribute):
             raise UsageError(f"{name}.{attribute} is empty, so there is nothing to test.")
-    if machine.recorder not in ("disk", "python"):
-        raise UsageError(f"{name}.recorder is {machine.recorder!r}. Choose disk or python.")
+    if machine.threaded and machine.recorder == "strace":
+        raise UsageError(f'{name} is threaded, so give it recorder = "python" or "disk".')
+    if machine.recorder not in ("disk", "python", "strace"):
+        raise UsageError(f"{name}.recorder is {machine.recorder!r}. Choose disk, python or strace.")
 
 
 def _is_machine(value: object) -> TypeGuard[type[Machine]]:

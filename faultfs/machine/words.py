@@ -24,7 +24,8 @@ def step_lines(steps: Steps, history: History, setup: int) -> Iterator[tuple[int
         if index == len(steps) - 1 and not final_cut(steps):
             notes.append("fails here")
         if step.rule == OPEN:
-            text = "create the store" if index == setup else "recover"
+            first = "create the store" if history.machine.crashes_creation else "open a new store"
+            text = first if index == setup else "recover"
             if not notes and index in (setup, len(steps) - 1):
                 continue
         elif step.is_rule:

@@ -1,6 +1,7 @@
 """Takes the scratch paths out of a trace, since each check runs in another directory."""
 
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -8,13 +9,15 @@ from faultfs.processes.scratch import temporary_of
 from faultfs.trace.operations import Create, NameOp, Op, Rename, Trace
 from faultfs.trace.tree import OUTSIDE, Directory, Symlink, Tree
 
+AnyOp = TypeVar("AnyOp", bound=Op)
+
 ROOT_NAME = "$FAULTFS_ROOT"
 _TEMPORARY_NAME = "$TMPDIR"
 
 
 def portable(trace: Trace, root: Path) -> Trace:
     """`trace` with names for `root` in symbolic links, and for its `TMPDIR` in outside paths."""
-    real, temporary = str(root), str(temporary_of(root))
+    temporary = str(temporary_of(root))
 
     def outside(name: str) -> str:
         return _moved(name, temporary, _TEMPORARY_NAME)
@@ -22,14 +25,19 @@ def portable(trace: Trace, root: Path) -> Trace:
     def changed(op: NameOp) -> Op:
         if isinstance(op, Rename):
             return replace(op, old_name=outside(op.old_name), new_name=outside(op.new_name))
-        if isinstance(op, Create):
-            op = replace(op, target=_moved(op.target, real, ROOT_NAME))
+        op = portable_link(op, root)
         return op if op.name is None else replace(op, name=outside(op.name))
 
     entries = trace.base.directory(OUTSIDE).entries
     base = portable_tree(trace.base, root)
     base = base.replacing(OUTSIDE, Directory({outside(k): v for k, v in entries.items()}))
     return Trace(base, [changed(op) if isinstance(op, NameOp) else op for op in trace.ops])
+
+
+def portable_link(op: AnyOp, root: Path) -> AnyOp:
+    if isinstance(op, Create) and op.target:
+        return replace(op, target=_moved(op.target, str(root), ROOT_NAME))
+    return op
 
 
 def portable_tree(tree: Tree, root: Path) -> Tree:

@@ -22,7 +22,7 @@ from faultfs.machine.ready.versions import Change, State, Versions
 from faultfs.machine.terms import Aftermath, Loss, Mode, Violation
 from faultfs.machine.testing import CrashMachine
 
-_RUN_LENGTHS = (2, 5, 12, 30, 80, 200)
+_RUN_LENGTHS = (2, 5, 12, 12, 30, 30, 70, 200)
 _MAX_RUN_VALUE_BYTES = 5000
 _MAX_FAILED_CALLS = 3
 """One more ends the process."""
@@ -61,6 +61,15 @@ class _Text:
         return self.texts()[self.side]
 
 
+class _BestRecorder:
+    """strace where that works. It is tried only when a machine is about to run."""
+
+    def __get__(self, instance: object, owner: type) -> str:
+        from faultfs.recorders.strace.live import refusal
+
+        return "python" if refusal() else "strace"
+
+
 class ReadyMachine(CrashMachine[Store, State]):
     """The rules live in a `Driver`, where no helper method of the user's can hide them."""
 
@@ -70,9 +79,11 @@ class ReadyMachine(CrashMachine[Store, State]):
         "atomic": "It holds whole calls, in the order in which they were made.",
         "intact": "It holds only what was written, and nothing that a recovery had dropped.",
     }
-    recorder = "python"
+    recorder = _BestRecorder()  # type: ignore[assignment]
     crashes_creation = False
+    check_repairs = True  # this check is known to fail where it should
     max_steps = 16
+    timeout_seconds = 10
     value_sizes: ClassVar[Sequence[int]] = (1, 0, 20, 100, 500, 3000, 4096, 5000, 20_000, 70_000)
     """In bytes. Cases shrink toward the first."""
     _driver_class: ClassVar[type["Driver"]]
@@ -113,6 +124,10 @@ class ReadyMachine(CrashMachine[Store, State]):
     def resume(self, recovered: State, crash: Aftermath) -> None:
         self.note(crash.noted.recovered_as(recovered, crash))
 
+    @classmethod
+    def _simpler_calls(cls, rule: str, arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
+        return cls._driver_class.simpler_calls(rule, arguments, cls.value_sizes[0])
+
     def _note_empty_model(self) -> None:
         self.note(Versions.starting_at(self._driver_class.empty))
 
@@ -135,7 +150,7 @@ class Driver(ABC):
     @classmethod
     def rules(cls, sizes: Sequence[int]) -> Iterator[ReadyRule]:
         small = [size for size in sizes if size <= _MAX_RUN_VALUE_BYTES] or [min(sizes)]
-        yield ReadyRule("put_many", 0.7, {"count": cls.run_lengths(), "size": one_of(small)})
+        yield ReadyRule("put_many", 0.5, {"count": cls.run_lengths(), "size": one_of(small)})
         yield ReadyRule("reopen", 2.5)
         yield ReadyRule("items", 1)
         yield ReadyRule("sync", 3, optional=True)
@@ -145,6 +160,11 @@ class Driver(ABC):
     def run_lengths() -> Strategy:
         """For a long run of small calls, which fills a log or a buffer."""
         return one_of(_RUN_LENGTHS)
+
+    @staticmethod
+    @abstractmethod
+    def simpler_calls(rule: str, arguments: Mapping[str, Any], least: int) -> list[tuple[str, Any]]:
+        """Single calls to try in the place of a run or a batch. `least` is the simplest size."""
 
     @abstractmethod
     def read(self, store: object) -> State: ...

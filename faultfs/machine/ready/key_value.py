@@ -1,6 +1,6 @@
 """A machine for any map from bytes to bytes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from faultfs.errors import UsageError
@@ -13,7 +13,7 @@ from faultfs.machine.terms import Violation
 Pair = tuple[bytes, bytes | None]
 Contents = frozenset[tuple[bytes, Value]]
 
-_KEYS = (b"a", b"b", b"c", b"d", b"e", b"f")
+_KEYS = (b"a", b"b", b"c", b"d")
 _RUN_KEYS = (*_KEYS[:2], *(b"key%02d" % number for number in range(18)))
 """A long run overwrites these in turn, which leaves garbage to compact."""
 _MAX_BATCH_KEYS = 4
@@ -36,9 +36,19 @@ class _MapDriver(Driver):
         size_or_delete = one_of([*sizes, None, None, None])
         batch = {"sizes": mapping_of(key, size_or_delete, _MAX_BATCH_KEYS)}
         yield ReadyRule("put", 8, {"key": key, "size": size})
-        yield ReadyRule("delete", 4, {"key": key})
+        yield ReadyRule("delete", 3, {"key": key})
         yield ReadyRule("write_batch", 3, batch, optional=True)
         yield from super().rules(sizes)
+
+    @staticmethod
+    def simpler_calls(rule: str, arguments: Mapping[str, Any], least: int) -> list[tuple[str, Any]]:
+        if rule == "put_many":
+            pairs = [(_KEYS[0], arguments["size"])]
+        else:
+            pairs = list(arguments["sizes"].items()) if rule == "write_batch" else []
+        deletes = [("delete", {"key": key}) for key, size in pairs if size is None]
+        puts = [(key, each) for key, size in pairs if size is not None for each in (least, size)]
+        return [("put", {"key": key, "size": size}) for key, size in dict.fromkeys(puts)] + deletes
 
     def read(self, store: object) -> Contents:
         contents: dict[bytes, Value] = {}

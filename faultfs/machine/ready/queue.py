@@ -1,10 +1,11 @@
 """A machine for any first-in, first-out queue of bytes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import reduce
 from operator import or_
+from typing import Any
 
 from faultfs.errors import UsageError
 from faultfs.machine.base import Store
@@ -28,9 +29,16 @@ class _QueueDriver(Driver):
         batch = {"sizes": list_of(size, _MAX_BATCH_ITEMS)}
         yield ReadyRule("put", 8, {"size": size})
         yield ReadyRule("get", 5)
-        yield ReadyRule("get_many", 0.7, {"count": cls.run_lengths()})
+        yield ReadyRule("get_many", 0.5, {"count": cls.run_lengths()})
         yield ReadyRule("put_batch", 3, batch, optional=True)
         yield from super().rules(sizes)
+
+    @staticmethod
+    def simpler_calls(rule: str, arguments: Mapping[str, Any], least: int) -> list[tuple[str, Any]]:
+        if rule not in ("put_many", "put_batch"):
+            return [("get", {})] * (rule == "get_many")
+        sizes = arguments["sizes"] if rule == "put_batch" else [arguments["size"]]
+        return [("put", {"size": size}) for size in dict.fromkeys([least, *sizes])]
 
     def read(self, store: object) -> Contents:
         if (found := self.machine.items(store)) is None:

@@ -34,6 +34,7 @@ from faultfs.recorders.strace.syscalls import KINDS
 from faultfs.recorders.strace.tracer import CHUNK_BYTES, Tracer
 
 _PR_SET_DUMPABLE, _PR_SET_PTRACER = 4, 0x59616D61
+_HUGE_FRAME_WORDS = 70_000
 _GATHER_SECONDS = 0.001
 _LISTENER_POLL_MS = 100
 _HELD = {*KINDS, *LIMIT_CALLS, "msync", "sync", "syncfs"}  # a pause comes before the syncs too
@@ -113,7 +114,7 @@ def attach(
             if isinstance(job.workload, str):
                 processes.exec_shell(job.workload)
             lines.watch()
-            job.workload(job.root, acknowledge)
+            _on_roomy_stack(job.workload, job.root, acknowledge)
 
         runner = stack.enter_context(
             processes.Runner(
@@ -172,6 +173,20 @@ def attach(
             )
 
         yield Attached(pid, tracer, interpreter, listener, finish)
+
+
+def _on_roomy_stack(function: Callable[..., object], *args: object) -> None:
+    """CPython maps a chunk of stack for the call that overflows one, and unmaps it on return.
+
+    Under strace, a loop at that very depth is ten times slower. One huge frame gets a larger chunk,
+    and all deeper calls fit in what it leaves.
+    """
+
+    def call() -> None:
+        function(*args)
+
+    call.__code__ = call.__code__.replace(co_stacksize=_HUGE_FRAME_WORDS)
+    call()
 
 
 def _wait_for_strace(link: socket.socket, caller: int, holds_calls: bool) -> None:
@@ -242,12 +257,10 @@ def _follow(tracer: Tracer, interpreter: Interpreter) -> None:
             time.sleep(_GATHER_SECONDS)
 
 
-def follow_held(
-    tracer: Tracer, interpreter: Interpreter, listener: Listener, *wake_for: int
-) -> Iterator[None]:
+def follow_held(tracer: Tracer, interpreter: Interpreter, listener: Listener) -> Iterator[None]:
     """Yields whenever the trace is up to date, before any more calls are let through."""
     poll = select.poll()
-    for descriptor in (tracer.output, listener.descriptor, *wake_for):
+    for descriptor in (tracer.output, listener.descriptor):
         poll.register(descriptor, select.POLLIN)
     while True:
         events = dict(poll.poll(_LISTENER_POLL_MS)).get(listener.descriptor, 0)

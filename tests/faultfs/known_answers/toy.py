@@ -132,17 +132,11 @@ def _case(finding, cause, origin, image):
 clock = SimpleNamespace(now=0.0)
 
 
-executor = SimpleNamespace()
-"""What the last run asked of its executor."""
-
-
 def _open_executor(workers, scheduler):
-    def map_here(work, tasks, limit_seconds=None, ordered=True):
-        executor.limit_seconds = limit_seconds
+    def map_here(work, tasks, **_):
         return ((task, work(task)) for task in tasks)
 
-    executor.workers, executor.scheduler, executor.map = workers, scheduler, map_here
-    return nullcontext(executor)
+    return nullcontext(SimpleNamespace(workers=workers, map=map_here))
 
 
 _searches = {}

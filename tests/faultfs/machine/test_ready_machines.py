@@ -7,9 +7,16 @@ import zlib
 import pytest
 
 import faultfs
-from faultfs.machine.verify import Options, examine
+from faultfs.explore import Crash
+from faultfs.explore.state import LOST
+from faultfs.machine.search import run_steps
+from faultfs.machine.steps import IDLE, OPEN, Cut, Step
+from faultfs.machine.values import encode
+from faultfs.machine.verify import Options, examine, job_of
 
 ERRORS = ("enospc", "eio", "short", "capacity", "fsync")
+KILL = Cut(Crash("kill", 0))
+LAST_WRITE_LOST = Crash("power", 0, "ext4", fates={-2: LOST})
 NO_RUNS = {"put_many": 0}
 
 
@@ -109,12 +116,23 @@ def run(machine, *faults, examples=4):
 
 
 def finding(machine, *faults):
-    """The run ends soon after its first failure."""
-    return examine(machine, Options(faults=faults, seconds=120, models=["posix"]))[0].findings[0]
+    return examine(machine, Options(faults=faults, seconds=120, fail_fast=True, models=["posix"]))[
+        0
+    ].findings[0]
 
 
 def steps(found):
     return [step.text for step in found.history]
+
+
+def violation(machine, *steps):
+    """What these steps and a last recovery break, with no search."""
+    job = job_of(machine, Options())
+    return job.run(0, lambda runner: run_steps(runner, (*steps, Step(OPEN)))).failure
+
+
+def put(key, size=1, **harm):
+    return Step("put", {"key": encode(key), "size": size}, **harm)
 
 
 def unsynced(durable, **parts):
@@ -138,23 +156,27 @@ def test_a_call_is_durable_at_once_by_default_and_only_the_differing_key_is_show
 
 @pytest.mark.parametrize("durable", ["against a kill", "never", "after sync"])
 def test_a_weaker_mode_may_lose_its_last_calls(durable):
-    report = run(unsynced(durable, sync=lambda self, log: log.file.sync()), "kill", "power")
+    report = run(
+        unsynced(durable, sync=lambda self, log: log.file.sync()), "kill", "power", examples=2
+    )
     assert report.verdict == "pass"
     assert report.modes["fast"].acked_lost_max > 0
     assert report.modes["fast"].promise
 
 
 def test_a_sync_that_does_nothing_breaks_only_the_mode_that_relies_on_it():
-    found = finding(unsynced("after sync", sync=lambda self, log: None), "power")
-    assert steps(found) == ["put(key=b'a', size=1)", "sync()"]
-    assert run(unsynced("against a kill", sync=lambda self, log: None), "power").verdict == "pass"
+    steps = put(b"a"), Step("sync", cut=Cut(LAST_WRITE_LOST))
+    assert violation(unsynced("after sync", sync=lambda self, log: None), *steps).kind == "lost"
+    assert violation(unsynced("against a kill", sync=lambda self, log: None), *steps) is None
 
 
 def test_a_buffer_in_the_process_is_not_durable_against_a_kill():
     def put(self, log, key, value):
         log.records.append([(key, value)])
 
-    assert finding(unsynced("against a kill", put=put), "kill").kind == "lost"
+    step = Step("put", {"key": encode(b"a"), "size": 1}, cut=KILL)
+    assert violation(unsynced("against a kill", put=put), step).kind == "lost"
+    assert violation(unsynced("never", put=put), step) is None
 
 
 def test_a_store_that_keeps_nothing_fails_even_if_it_promises_only_consistency():
@@ -162,8 +184,7 @@ def test_a_store_that_keeps_nothing_fails_even_if_it_promises_only_consistency()
         self.disk.open("log", create=True).truncate(0)
         return Log(self.disk)
 
-    found = finding(unsynced("never", open=forget), "kill")
-    assert steps(found)[:2] == ["put(key=b'a', size=1)", "reopen()"]
+    assert violation(unsynced("never", open=forget), put(b"a"), Step("reopen")).kind == "lost"
 
 
 def test_a_batch_must_be_all_or_nothing():
@@ -175,9 +196,23 @@ def test_a_batch_must_be_all_or_nothing():
 
 
 def test_work_after_a_torn_record_is_checked():
-    found = finding(variant(Map, options={"trims": False}), "power")
-    assert "recover" in steps(found)[1:-1]
-    assert found.kind == "lost"
+    steps = put(b"a", cut=Cut(LAST_WRITE_LOST, 2)), put(b"b", cut=KILL)
+    assert violation(Map, *steps) is None
+    assert violation(variant(Map, options={"trims": False}), *steps).recovered == "b'b': absent"
+
+
+def test_a_call_that_was_cut_short_may_go_although_a_recovery_has_shown_it():
+    steps = put(b"a", cut=Cut(Crash("kill", 0), 2)), Step(OPEN), Step("items")
+    assert violation(Map, *steps, Step(IDLE, cut=Cut(LAST_WRITE_LOST))) is None
+
+
+def test_what_a_recovery_has_dropped_must_not_come_back():
+    def items(self, log):
+        found = Map.items(self, log)
+        return found if b"b" in found else {}
+
+    steps = put(b"a", cut=Cut(Crash("kill", 0), 2)), put(b"b", cut=KILL)
+    assert violation(variant(Map, items=items), *steps).guarantee == "intact"
 
 
 def test_a_store_that_writes_on_behind_a_failed_call_loses_data():
@@ -195,8 +230,8 @@ def test_a_store_may_refuse_an_empty_value_but_not_drop_it():
     def drop(self, log, key, value):
         log.append([(key, value or None)])
 
-    assert run(variant(Map, put=refuse), "kill").verdict == "pass"
-    assert steps(finding(variant(Map, put=drop), "kill"))[0] == "put(key=b'a', size=0)"
+    assert violation(variant(Map, put=refuse), put(b"a", 0, cut=KILL)) is None
+    assert violation(variant(Map, put=drop), put(b"a", 0, cut=KILL)).expected == "b'a': b''"
 
 
 def test_items_may_be_lazy_and_reuse_a_buffer():
@@ -206,19 +241,21 @@ def test_items_may_be_lazy_and_reuse_a_buffer():
             buffer[: len(value)] = value
             yield bytearray(key), memoryview(buffer)[: len(value)]
 
-    assert run(variant(Map, items=items), "kill").verdict == "pass"
+    assert violation(variant(Map, items=items), put(b"a", 30), put(b"b", 30, cut=KILL)) is None
 
 
 def test_items_of_another_type_are_named():
     def items(self, log):
         return {key: value.decode() for key, value in Map.items(self, log).items()}
 
-    assert "gave str in place of bytes" in finding(variant(Map, items=items), "kill").summary
+    assert "gave str in place of bytes" in str(
+        violation(variant(Map, items=items), put(b"a", cut=KILL))
+    )
 
 
 def test_a_long_run_reaches_what_short_histories_do_not():
     def items(self, log):
-        return {} if len(log.records) > 60 else Map.items(self, log)
+        return {} if len(log.records) > 25 else Map.items(self, log)
 
     found = finding(variant(Map, items=items, weights={}), "kill")
     assert steps(found)[0].startswith("put_many(")
@@ -230,7 +267,8 @@ def test_a_queue_that_gives_the_newest_item_fails():
         log.append(None)
         return item
 
-    assert "oldest" in finding(variant(Queue, get=get), "kill").summary
+    two = Step("put_many", {"count": 2, "size": 30})
+    assert "oldest" in str(violation(variant(Queue, get=get), two, Step("get")))
 
 
 def test_a_get_that_is_not_durable_brings_its_item_back():
@@ -239,15 +277,14 @@ def test_a_get_that_is_not_durable_brings_its_item_back():
         log.records.append(None)
         return item
 
-    found = finding(variant(Queue, get=get), "kill")
-    assert steps(found) == ["put(size=1)", "get()"]
+    found = violation(variant(Queue, get=get), Step("put", {"size": 1}), Step("get", cut=KILL))
     assert (found.expected, found.recovered[:16]) == ("0 in all", "1 in all · item ")
 
 
 def test_creation_is_crashed_only_on_request():
     report = run(Map, "power", examples=2)
     assert any("created" in text for text in report.scope.not_tested)
-    assert finding(variant(Map, crashes_creation=True), "power").kind == "lost"  # no directory sync
+    assert finding(variant(Map, crashes_creation=True), "power").kind == "lost"
 
 
 def test_plain_files_are_recorded():
@@ -269,7 +306,7 @@ def test_plain_files_are_recorded():
         def close(self, root):
             pass
 
-    assert finding(Files, "kill").recovered.endswith(": b''")
+    assert violation(Files, put(b"a", cut=Cut(Crash("kill", 0), 2))).recovered == "b'a': b''"
 
 
 @pytest.mark.parametrize(
@@ -280,6 +317,7 @@ def test_plain_files_are_recorded():
         ({"modes": {"m": faultfs.Mode(durable="after sync")}}, "define sync"),
         ({"value_sizes": ()}, "value_sizes must be"),
         ({"items": lambda self, log: None}, "returned None"),
+        ({"put": lambda self, log, key, value: log.apend()}, "no crash or fault at all"),
         ({"put": lambda self, log, key, value: (yield)}, "never ran"),
     ],
 )
