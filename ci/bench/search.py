@@ -4,7 +4,6 @@
 """
 
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -19,7 +18,7 @@ from ci.bench._stores import scratch
 from ci.bench.harness import Row
 
 CORPUS = Path(__file__).with_name("corpus")
-MOST_CHECKS = 200
+MOST_CHECKS = 120
 """A run that finds nothing in so many counts as this many."""
 _NEEDS = Path(sys.prefix, "corpus-needs")
 _SEARCH, _UNIFORM = "faultfs", "ci.bench._uniform"
@@ -48,7 +47,7 @@ def _checks_to_failure(module: str, scenario: Path, seed: int, environment: dict
             for line in run.stderr or ():
                 said += line
                 if "has failed" in line:  # the shrink and the advice would take most of the time
-                    run.send_signal(signal.SIGINT)
+                    run.terminate()
         if not (report := out / "report.json").exists():
             raise RuntimeError(f"{argv} exited with {run.returncode}: {said}")
         found = msgspec.json.decode(report.read_bytes())
