@@ -198,7 +198,10 @@ class Sweep:
         if state.digest not in self._ours:
             # Every shard walks all states in the same order, so all agree on the crash that first
             # leaves an image. Its digest may differ, as each shard makes a recording of its own.
-            number = xxh3_64_intdigest(repr(state.crash).encode())
+            # Which sectors a tear keeps depends on their contents too, so that is left out.
+            crash = state.crash
+            shape = crash.fault, crash.model, crash.cut, crash.partial, sorted(crash.fates)
+            number = xxh3_64_intdigest(repr((shape, crash.damage and crash.damage.kind)).encode())
             self._ours[state.digest] = self._shard.takes(number)
         return self._ours[state.digest]
 

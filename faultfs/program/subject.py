@@ -41,7 +41,7 @@ from faultfs.text import duration
 from faultfs.trace.tree import File
 
 PATIENCE_SECONDS = 120
-"""A run with no budget ends after this long, once it has tried every kind of state."""
+"""A search with no budget ends after this long, once it has tried every kind of state."""
 _DAMAGE_STATES = 400
 _CHECKS_PER_TURN = 8
 """Of the plain run, for each turn that the other faults get."""
@@ -215,6 +215,7 @@ class ProgramSubject(Subject):
         return Worker(workspace, trace, self._results, self._explainer, self._workload_seconds)
 
     def rounds(self, run: Run) -> Iterator[Iterable[_Batch | Rerun | None]]:
+        self._enough_at = time.time() + PATIENCE_SECONDS
         yield self._batched(run, self._within_limits(run, self._in_turns()))
         yield self._batched(run, self._within_limits(run, self._sweep.last_trials()))
         run.tally.exhaustive &= self._sweep.exhaustive
@@ -256,7 +257,7 @@ class ProgramSubject(Subject):
         run.tally.caps.append(f"The search ended at --states {most:,}.")
 
     def _has_done_enough(self, run: Run) -> bool:
-        if run.options.seconds or self.options.states or run.elapsed_seconds < PATIENCE_SECONDS:
+        if run.options.seconds or self.options.states or time.time() < self._enough_at:
             return False
         return self._dealt_every_kind()
 
