@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import combinations, count
+from itertools import combinations, count, pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -107,6 +107,7 @@ class _Shrinker:
             self.simplify_calls()
             self.drop_faults()
             self._exhaust(self._without_pairs)
+            self._exhaust(self._with_one_step_for_two)
             self._simplify_arguments()
             self.lose_less()
 
@@ -203,6 +204,15 @@ class _Shrinker:
         """Some steps only go together, such as a put and its get."""
         if len(indexes := self._droppable(steps)) <= _MAX_STEPS_FOR_PAIRS:
             yield from (_without(steps, list(pair)) for pair in combinations(indexes, 2))
+
+    def _with_one_step_for_two(self, steps: Steps) -> Iterator[Steps]:
+        """Where steps only add up to enough, such as a full log, a large one does for two small."""
+        plain = [i for i in self._droppable(steps) if not (steps[i].fault or steps[i].cut)]
+        rules = [replace(s, fault=None, cut=None) for s in steps[self._setup :] if s.is_rule]
+        for first, second in pairwise(plain) if len(plain) <= _MAX_STEPS_FOR_PAIRS else ():
+            for step in rules:
+                if step not in (steps[first], steps[second]):
+                    yield *steps[:first], step, *steps[first + 1 : second], *steps[second + 1 :]
 
     def _fewer_faults(self, steps: Steps) -> Iterator[Steps]:
         for index, step in enumerate(steps):

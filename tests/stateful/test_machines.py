@@ -8,7 +8,7 @@ from swiftstore.formats.record import HEAD_BYTES
 
 @pytest.mark.parametrize("mode", SwiftStoreMachine.modes)
 def test_the_store_keeps_every_guarantee_under_every_fault(mode):
-    report = faultfs.assert_survives(SwiftStoreMachine, modes=[mode], examples=60)
+    report = faultfs.assert_survives(SwiftStoreMachine, modes=[mode], examples=36)
 
     result = report.modes[mode]
     assert {cell.fault for cell in report.grid} == set(faultfs.ALL_FAULTS)

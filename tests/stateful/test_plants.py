@@ -10,12 +10,8 @@ MOST_STEPS = 6
 
 
 def findings_of(plant):
-    """Those of the shortest seeded run that has any."""
-    for examples in (6, 24, 96, 384):
-        report, _ = examine(SwiftStoreMachine, Options(examples=examples, plant=plant))
-        if report.findings:
-            break
-    return report.findings
+    options = Options(examples=384, plant=plant, fail_fast=True)
+    return examine(SwiftStoreMachine, options)[0].findings
 
 
 @pytest.mark.parametrize("name", PLANTS)
