@@ -138,7 +138,8 @@ class Journal:
         return self._disk is not None and self._disk.injector.hits > self._hits_at_start
 
     def position(self) -> int:
-        return self._cut()
+        """0 in the instance that only recovers crash states, which keeps no journal."""
+        return 0 if self._disk is None else self._cut()
 
     def _cut(self) -> int:
         assert self._disk is not None
