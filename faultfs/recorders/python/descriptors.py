@@ -408,6 +408,12 @@ def fcntl(process: Process, fd: int, command: int, argument: Any = 0, /) -> Any:
         return copy
     if command in _HARMLESS_COMMANDS:  # a process's record locks never block itself
         return _fcntl(fd, command, argument)
+    if command == getattr(real_fcntl, "F_OFD_SETLK", None):
+        others = (other for other in process.table.files.values() if other is not file)
+        # Ranges are not followed, so only a lock that no other can stand against is granted.
+        if not any(other.node is file.node and other.has_range_lock for other in others):
+            file.has_range_lock = True
+            return argument
     raise process.refusal(f"the fcntl command {command}")
 
 

@@ -165,6 +165,7 @@ class Names:
         node.parent_dir = weakref.ref(directory)
         node.st_dev = directory.st_dev
         node.st_nlink += 1
+        directory.st_nlink += 1  # pyfakefs takes one off for each entry that is removed
         self._seen.add((directory, name))
 
     def _mount(self, tree: Tree) -> FakeDirectory:

@@ -37,6 +37,8 @@ class OpenFile:
     flags: int
     offset: int = 0
     lock: int = 0
+    has_range_lock: bool = False
+    """`F_OFD_SETLK` has been called on it."""
     mapped: bool = False
     """Its stand-in holds the file's content, so that only `Table.maps` can tell what changed it."""
 

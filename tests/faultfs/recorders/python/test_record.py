@@ -19,7 +19,8 @@ from pathlib import Path
 
 import pytest
 
-from faultfs import InconclusiveError, UsageError
+from faultfs import InconclusiveError, SimDisk, UsageError
+from faultfs.recorders.python import mounted
 from tests.faultfs.recorders.recording_help import files_after, record, told
 
 
@@ -234,3 +235,24 @@ def test_errors_name_the_path_that_was_given():
 def test_command_is_refused():
     with pytest.raises(UsageError, match="--recorder strace"):
         record("python", "touch f")
+
+
+def test_a_directory_of_the_setup_can_be_emptied_and_removed():
+    disk = SimDisk()
+    for name in ("a", "b"):
+        disk.directory("d", create=True).open(name, create=True)
+    with mounted(disk.recording) as mount:
+        for name in ("a", "b"):
+            (mount.root / "d" / name).unlink()
+        (mount.root / "d").rmdir()
+    assert disk.names() == []
+
+
+@pytest.mark.skipif(not hasattr(fcntl, "F_OFD_SETLK"), reason="uses Linux's locks")
+@pytest.mark.parametrize("opens", [1, 2])
+def test_a_lock_of_an_open_file_is_granted_unless_another_could_stand_against_it(opens):
+    def workload(root, ack):
+        for _ in range(opens):
+            fcntl.fcntl(os.open(root / "f", os.O_RDWR), fcntl.F_OFD_SETLK, bytes(32))
+
+    assert len(record("python", workload, {"f": b""}).gaps) == opens - 1
