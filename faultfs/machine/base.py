@@ -57,7 +57,7 @@ class BaseMachine(StateMachine, Generic[Store, Observation]):
     """Each must be cut in each mode, or the run is inconclusive. See `mark`."""
     notes: ClassVar[Sequence[str]] = ()
     """Sentences for the report."""
-    recorder: ClassVar[Literal["disk", "python", "strace"]] = "disk"
+    recorder: Literal["disk", "python", "strace"] = "disk"
     """The last two record below `self.root`: `open` and `os`, or a whole real process."""
     errors: ClassVar[tuple[type[Exception], ...]] = (Exception,)
     """What the store may raise after a disk error or damage. A rule that lets one out restarts."""

@@ -90,7 +90,7 @@ class Runner:
     def process(self, machine: Machine, disk: SimDisk, sites: bool = False) -> Iterator[None]:
         """Give `disk` to `machine` for the life of one simulated process."""
         machine.disk = disk
-        if self.machine.recorder != "python":
+        if machine.recorder != "python":
             with with_threads(machine, sites):
                 yield
             return
