@@ -54,7 +54,11 @@ class LogManager(SharedEngine):
     # Committing
 
     def expire(self, queue: str | None = None) -> int:
-        return self.remove(self._expire, queue)
+        if queue is not None:
+            return self.remove(self._expire, queue)
+        # This is a sweep. Another just before it would leave no message to count.
+        self._next_sweep = self.clock.monotonic() + _SWEEP_SECONDS
+        return self.remove(self._sweep, None)
 
     def remove(self, action: Action[_T], subject: _T) -> int:
         """Submit an action that removes messages, and return their number."""

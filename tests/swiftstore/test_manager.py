@@ -127,6 +127,15 @@ def test_len_does_not_look_at_other_queues_even_while_messages_expire():
     assert cost(50) == cost(1)
 
 
+def test_expire_counts_the_messages_even_when_a_sweep_is_due():
+    runtime = OneThread()
+    with Store(SimDisk(), Settings(checkpoint_size=2**16), runtime=runtime) as store:
+        store.queue("q").put(b"x", ttl=1)
+        runtime.wall += 2
+        runtime.now += 2
+        assert store.expire() == 1
+
+
 class StillClock(RealRuntime):
     clock = OneThread()
 
