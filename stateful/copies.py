@@ -3,9 +3,9 @@
 import operator
 
 from faultfs import Aftermath, Violation
-from stateful.ledger import Copy
+from stateful.ledger import BACKUPS, SALVAGED, Copy
 from stateful.model import Contents, Stored
-from stateful.observation import SALVAGED, Holdings, Observation
+from stateful.observation import Holdings, Observation
 from stateful.words import store_text
 
 GENERATIONS_KEPT = 2
@@ -20,7 +20,7 @@ def judge_copies(seen: Observation, crash: Aftermath) -> None:
         elif path != damaged:
             raise Violation("whole-copies", f"{path} counts as complete, but: {found}")
     for copy in begun:
-        newer = [path for path in seen.copies if SALVAGED != path > copy.path]
+        newer = [path for path in seen.copies if path.startswith(BACKUPS) and path > copy.path]
         is_due = copy.finished and len(newer) < GENERATIONS_KEPT
         if is_due and copy.path not in (*seen.copies, damaged):
             raise Violation("whole-copies", f"{copy.path} was finished, and is gone.", kind="lost")
@@ -34,8 +34,8 @@ def _check_content(path: str, found: Holdings, attempts: list[Copy], crash: Afte
     if path == SALVAGED:
         # A salvage leaves out what it cannot read, and is then not reported as complete.
         had_gaps = not finished and crash.fault is not None and crash.fault.call == "read"
-        fits = _is_part_of if had_gaps else operator.eq
-        is_right = any(fits(_renumbered(found.queues), _renumbered(v.queues)) for v in versions)
+        fits = is_part_of if had_gaps else operator.eq
+        is_right = any(fits(renumbered(found.queues), renumbered(v.queues)) for v in versions)
     else:
         is_right = any(found == (version.number, version.after_crash) for version in versions)
     if not is_right:
@@ -47,7 +47,7 @@ def _check_content(path: str, found: Holdings, attempts: list[Copy], crash: Afte
         )
 
 
-def _renumbered(contents: Contents) -> list[tuple[str, Stored]]:
+def renumbered(contents: Contents) -> list[tuple[str, Stored]]:
     """What a salvage keeps: no ids, and no empty queues."""
     return [
         (name, message._replace(id=0, possibly_delivered=False))
@@ -56,6 +56,6 @@ def _renumbered(contents: Contents) -> list[tuple[str, Stored]]:
     ]
 
 
-def _is_part_of(part: list[tuple[str, Stored]], whole: list[tuple[str, Stored]]) -> bool:
+def is_part_of(part: list[tuple[str, Stored]], whole: list[tuple[str, Stored]]) -> bool:
     rest = iter(whole)
     return all(message in rest for message in part)

@@ -5,6 +5,7 @@ Sizes are small, so that a few steps fill a log or a cache.
 
 from hypothesis import strategies as st
 
+from stateful.thresholds import FIELD_BITS, around
 from swiftstore import BLOCK_BYTES, PAGE_BYTES
 
 TO_THE_END = 1000
@@ -29,8 +30,22 @@ counts = st.sampled_from([1, 2, 3, 300])
 waits = st.sampled_from([True, True, False])
 slots = st.sampled_from([0, 1, 2])
 steps = st.sampled_from([TO_THE_END, TO_THE_END, 0, 1, 2])
+stops = st.sampled_from([3, 4, 3, 4, 5, 6, 7, 2, 1])
+"""A restore changes or syncs the store's names about so often."""
 
 initial_pages = st.sampled_from([32, 4, 12])
 caches = st.sampled_from([(16, 32), (1, 2), (0, 1), (2, 6), (8, 12)])
 """A minimum and a maximum."""
 log_sizes = st.sampled_from([64 * 2**10, 64 * 2**10, 24 * 2**10, 4 * 2**10])
+
+LONGEST_NAME = "é" * 127 + "q"
+names = st.sampled_from(["a", "b", LONGEST_NAME])
+
+field_bits = st.sampled_from(FIELD_BITS)
+queue_counts = st.sampled_from([3] * 12 + [9] * 4 + around(16, 32) + [129, 257])
+threshold_sizes = st.sampled_from(around(16, 2**17))
+threshold_counts = st.sampled_from(around(16, 256))
+"""These stay in the history, so each of its crash states pays for them. The next do not."""
+large_sizes = st.sampled_from(around(2**15, 2**21))
+large_counts = st.sampled_from(around(256, 2**16))
+commit_counts = st.sampled_from(around(16, 1024))

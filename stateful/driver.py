@@ -3,21 +3,20 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from faultfs import CrashMachine, SimDisk, Violation
+from stateful.bookkeeper import Bookkeeper
 from stateful.ledger import Ledger
-from stateful.model import Commit, Key, Put, Version
-from stateful.observation import as_stored, served_by
+from stateful.model import Commit, Key, Put
+from stateful.observation import served_by
 from stateful.phases import marking
-from stateful.words import messages_text, store_text
 from swiftstore import (
     BusyError,
     DiskFullError,
     Engine,
     EngineTransaction,
-    FailedError,
     StorageError,
     StoreReader,
     Ticket,
@@ -31,29 +30,20 @@ class Transaction:
     taken: set[Key] = field(default_factory=set)
 
 
-class Driver:
+class Driver(Bookkeeper):
     """Every answer of the engine is compared with the model's as it is given."""
 
     def __init__(self, machine: CrashMachine[Any, Any], engine: Engine, ledger: Ledger) -> None:
-        self.machine, self.engine, self.ledger = machine, engine, ledger
-        self.now = 0.0
+        super().__init__(machine, ledger)
+        self.engine = engine
         self.transactions: list[Transaction] = []
         self._pending: deque[tuple[Ticket, Commit]] = deque()
         self._written = self._synced = ledger.acknowledged
         self._waiting_since = 0.0
-        machine.note(ledger)
-
-    @property
-    def visible(self) -> Version:
-        return self.ledger.versions[self.ledger.acknowledged]
 
     @property
     def _last_number(self) -> int:
-        return len(self.ledger.versions) - 1
-
-    def note(self, **changes: Any) -> None:
-        self.ledger = replace(self.ledger, **changes)
-        self.machine.note(self.ledger)
+        return self.ledger.versions[-1].number
 
     @contextmanager
     def calling(self, *, makes_durable: bool = False) -> Iterator[None]:
@@ -86,16 +76,8 @@ class Driver:
             self.note(acknowledged=acknowledged, durable=durable)
 
     def _check_failure(self, error: StorageError) -> None:
-        fault = self.machine.fault
-        if isinstance(error, DiskFullError) and not self.engine.failure:
-            return
-        if fault and fault.kind == "capacity":
-            raise Violation("honest", f"A disk that is merely full stopped the store: {error}")
-        try:
-            self.engine.sync()
-        except FailedError:
-            return
-        raise Violation("honest", f"The store went on writing after an error: {error}")
+        if self.engine.failure or not isinstance(error, DiskFullError):
+            self.require_stopped(error, self.engine.sync)
 
     # Transactions
 
@@ -114,15 +96,10 @@ class Driver:
         tx.puts += (Put(queue, body, priority, expires_at) for body in bodies)
 
     def get(self, tx: Transaction, queue: str, count: int) -> None:
-        unheld = self.visible.unheld(queue, self.held())
-        expected = tuple(message for message in unheld if not message.has_expired(self.now))[:count]
+        expected = self.next_messages(queue, count, self.held())
         with self.calling():
-            got = as_stored(self.engine.get_many(tx.real, queue, count, self.now))
-        if got != expected:
-            wanted, found = (messages_text(messages, flags=True) for messages in (expected, got))
-            raise Violation(
-                "prefix", "A get gave the wrong messages.", expected=wanted, recovered=found
-            )
+            got = self.engine.get_many(tx.real, queue, count, self.now)
+        self.compare_get(got, expected)
         tx.taken.update((queue, message.id) for message in got)
 
     def commit(self, tx: Transaction) -> None:
@@ -161,13 +138,7 @@ class Driver:
     # Whole queues
 
     def expire(self) -> None:
-        held, version = self.held(), self.visible
-        expired = frozenset(
-            (queue, message.id)
-            for queue in version.queues
-            for message in version.unheld(queue, held)
-            if message.has_expired(self.now)
-        )
+        expired = self.expired(self.held())
         if expired and self.engine.next_expiry > self.now:
             raise Violation("prefix", "The store does not know that messages have expired.")
         self._submit(Commit(removed=expired), lambda: self.engine.expire(self.now))
@@ -193,18 +164,9 @@ class Driver:
         return frozenset((queue, m.id) for m in self.visible.unheld(queue, self.held()))
 
     def browse(self) -> None:
-        version, held = self.visible, self.held()
         with self.calling():
             served = served_by(self.engine)
-        counts = {queue: len(version.unheld(queue, held)) for queue in version.queues}
-        is_counted = counts == {queue: self.engine.count(queue) for queue in counts}
-        if served != (version.number, version.queues) or not is_counted:
-            raise Violation(
-                "prefix",
-                "The running store does not hold, or count, what was acknowledged.",
-                expected=store_text(version.number, version.queues, flags=True),
-                recovered=store_text(*served, flags=True),
-            )
+        self.compare_store(served, self.engine.count, self.held())
 
     # The log manager
 

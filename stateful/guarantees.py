@@ -1,9 +1,11 @@
 """Holds what a recovery shows to the guarantees. docs/guarantees.md states them for users."""
 
+from dataclasses import replace
+
 from faultfs import Aftermath, Loss, SimDisk, Violation
 from stateful.ledger import Ledger
 from stateful.model import Contents, Version, flagged
-from stateful.observation import Holdings, Observation
+from stateful.observation import Holdings, Observation, holds
 from stateful.words import store_text
 from swiftstore import BLOCK_BYTES, LOG_FILE, PAGE_FILE, DamageError, StoreReader
 
@@ -21,16 +23,18 @@ GUARANTEES = {
 }
 
 DAMAGE_LIMIT = (
-    "Damage at rest has one limit: harm to log records that were never synced, or whose sync mark "
-    "is lost too, looks like a torn last write. Those commits are dropped, not refused."
+    "Damage at rest has two limits. Harm to log records that were never synced, or whose sync mark "
+    "is lost too, looks like a torn last write: those commits are dropped, not refused. And the "
+    "loss of both copies of the newest header can cost the last checkpoint."
 )
 
 
 def ledger_for(seen: Observation, crash: Aftermath) -> Ledger:
     """The promises that bind the store that was found."""
     ledger: Ledger = crash.noted
-    restored = ledger.restoring
-    return restored if restored and restored.store_id == seen.store_id else ledger
+    if (other := ledger.rolled_back) and holds(seen.served, other):
+        return replace(ledger, versions=(*ledger.versions[:-1], other))
+    return next((each for each in ledger.restoring if each.store_id == seen.store_id), ledger)
 
 
 def judge(seen: Observation, crash: Aftermath) -> Loss | None:
@@ -68,7 +72,7 @@ def _names(error: DamageError, path: str, crash: Aftermath) -> bool:
 def _check_prefix(served: Holdings, ledger: Ledger, crash: Aftermath) -> Version:
     number, queues = served
     version = ledger.version(number)
-    if version and (queues == version.after_crash or flagged(queues) == version.after_crash):
+    if version and holds(served, version):
         return version
     nearest = version or ledger.versions[-1]
     if crash.damage:
@@ -106,7 +110,7 @@ def _check_durable(seen: Observation, ledger: Ledger, crash: Aftermath) -> Loss 
     floor = ledger.durable if cache_lost else ledger.acknowledged
     recovered = store_text(*seen.served)
     if number >= floor:
-        expected = store_text(ledger.acknowledged, ledger.versions[ledger.acknowledged].queues)
+        expected = store_text(ledger.acknowledged, ledger.at(ledger.acknowledged).queues)
         return Loss(ledger.acknowledged - number, expected=expected, recovered=recovered)
     if crash.damage:
         guarantee, message = "honest", "Damage cost acknowledged commits, and no error said so."
@@ -116,7 +120,7 @@ def _check_durable(seen: Observation, ledger: Ledger, crash: Aftermath) -> Loss 
         guarantee, message = "honest", "A commit was acknowledged that a disk error had cost."
     else:
         guarantee, message = "durable", "An acknowledged commit is gone."
-    expected = store_text(floor, ledger.versions[floor].queues)
+    expected = store_text(floor, ledger.at(floor).queues)
     lost = ledger.acknowledged - number
     raise Violation(
         guarantee, message, kind="lost", expected=expected, recovered=recovered, commits=lost
@@ -170,7 +174,14 @@ def _check_flags(queues: Contents, version: Version, ledger: Ledger, crash: Afte
 
 def _check_files(seen: Observation) -> None:
     if seen.unsound:
-        raise Violation("sound-files", f"After recovery, {seen.unsound[0]}")
+        raise Violation("sound-files", seen.unsound[0])
+    if seen.crashed is not None and seen.crashed != seen.served:
+        raise Violation(
+            "sound-files",
+            f"Before recovery, {PAGE_FILE} and {LOG_FILE} do not hold what the model holds.",
+            expected=store_text(*seen.served, flags=True),
+            recovered=store_text(*seen.crashed, flags=True),
+        )
     # The files of an open store read as they would after a crash, with every message flagged.
     number, queues = seen.served
     if seen.raw != seen.served and seen.raw != (number, flagged(queues)):

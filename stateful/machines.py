@@ -2,30 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from hashlib import shake_128
 from pathlib import Path
 from typing import Any, ClassVar
 
 from hypothesis import strategies as st
-from hypothesis.stateful import initialize, precondition, rule
+from hypothesis.stateful import initialize, precondition
 
 import faultfs
-from faultfs import Aftermath, Configuration, Cost, Loss, Plant, Violation
+from faultfs import Aftermath, Configuration, Cost, Loss, Plant, SimDisk, Violation
 from stateful import draws, modes
 from stateful.accounts import check_accounts
+from stateful.base import engine_rule
 from stateful.copies import GENERATIONS_KEPT, judge_copies
+from stateful.depth_rules import DepthRules
 from stateful.driver import Driver, Transaction
 from stateful.guarantees import DAMAGE_LIMIT, GUARANTEES, judge, judge_refusal, ledger_for
-from stateful.ledger import FIRST_STORE_ID, Copy, Ledger
-from stateful.observation import SALVAGED, Observation, observe
+from stateful.ledger import FIRST_STORE_ID, SALVAGED, Ledger
+from stateful.observation import Observation, observe, require_reported, served_by, served_publicly
 from stateful.phases import PHASES, marking
+from stateful.public import OpenStore, PublicDriver
+from stateful.public_rules import PublicRules
 from stateful.upkeep import Upkeep
-from swiftstore import PAGE_BYTES, Counters, Engine, Settings, StorageError, StoreError
-
-_CONFIGURED_SIZE_FACTOR = 16
+from swiftstore import Counters, DamageError, Engine, Settings, StorageError, StoreError
 
 
-class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
+class SwiftStoreMachine(PublicRules, DepthRules):
     """A rule with `wait=False` leaves its commit to a later interval of the log manager."""
 
     guarantees = GUARANTEES
@@ -34,6 +35,7 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
     devices = faultfs.ALL_DEVICES
     phases = PHASES
     errors = (StoreError, OSError)
+    timeout_seconds = 20  # the largest steps take half a second, and a busy host far longer
     notes = ("It is SwiftStore that was tested, not SwiftMQ.", DAMAGE_LIMIT)
     weights: ClassVar[Mapping[str, float]] = {
         "put": 5,
@@ -55,10 +57,11 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
         "put_a_stream": 0.4,
         "salvage": 0.15,
         "delete_queue": 0.5,
+        "restore_twice": 0.4,
+        "salvage_after_a_kill": 0.1,
+        **PublicRules.weights,
+        **DepthRules.weights,
     }
-
-    driver: Driver
-    upkeep: Upkeep
 
     # Opening and judging
 
@@ -72,15 +75,21 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
         )
         chosen = Settings(**self.configured) if self.configured else drawn
         self.store_settings = modes.in_mode(chosen, self.mode)
-        self._serial = 0
         self.note(Ledger())
 
-    def open(self) -> Engine:
-        return self._open(self.store_settings)
+    def open(self) -> Engine | OpenStore:
+        self._before_open = SimDisk(self.disk.snapshot())
+        try:
+            return self._open(self.store_settings)
+        except DamageError as refusal:
+            require_reported(refusal, self._before_open)
+            raise
 
-    def _open(self, settings: Settings) -> Engine:
+    def _open(self, settings: Settings) -> Engine | OpenStore:
         counters = Counters()
         try:
+            if self.is_on_real_disk:
+                return OpenStore(self.root, settings)
             with marking(self, counters):
                 return Engine(self.disk, settings, store_id=FIRST_STORE_ID, counters=counters)
         except StorageError as error:
@@ -88,8 +97,11 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
                 raise Violation("opens", f"A full disk keeps the store shut: {error}") from error
             raise
 
-    def read(self, store: Engine) -> Observation:
-        return observe(store, self.disk)
+    def read(self, store: Engine | OpenStore) -> Observation:
+        if isinstance(store, Engine):
+            return observe(served_by(store), store.free_pages(), self._before_open, self.disk)
+        with store.closed_on_error():
+            return observe(served_publicly(store.store), None, self._before_open, self.disk)
 
     def check(self, recovered: Observation, crash: Aftermath) -> Loss | None:
         if crash.fault or crash.damage:
@@ -107,7 +119,7 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
 
     def resume(self, recovered: Observation, crash: Aftermath) -> None:
         before, (number, found) = ledger_for(recovered, crash), recovered.served
-        versions = (*before.versions[:number], replace(before.versions[number], queues=found))
+        versions = (*before.before(number), replace(before.at(number), queues=found))
         self._drive(
             Ledger(
                 store_id=before.store_id,
@@ -121,8 +133,11 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
         )
 
     def _drive(self, ledger: Ledger) -> None:
-        self.driver = Driver(self, self.store, ledger)
-        self.upkeep = Upkeep(self.driver)
+        if isinstance(self.store, Engine):
+            self.driver = Driver(self, self.store, ledger)
+            self.upkeep = Upkeep(self.driver)
+        else:
+            self.public = PublicDriver(self, self.store.store, self.store.clock, ledger)
 
     @classmethod
     def configure(cls, path: Path) -> Configuration:
@@ -140,7 +155,7 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
 
     # One transaction
 
-    @rule(
+    @engine_rule(
         queue=draws.queues,
         size=draws.sizes,
         priority=draws.priorities,
@@ -149,63 +164,63 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
     )
     def put(self, queue: str, size: int, priority: int, ttl: float | None, wait: bool) -> None:
         tx = self.driver.begin()
-        self.driver.put(tx, queue, [self._body(size)], priority, ttl)
+        self.driver.put(tx, queue, [self.body(size)], priority, ttl)
         self._commit(tx, wait)
 
-    @rule(queue=draws.queues, batch=draws.batches, ttl=draws.ttls)
+    @engine_rule(queue=draws.queues, batch=draws.batches, ttl=draws.ttls)
     def put_many(self, queue: str, batch: tuple[int, int], ttl: float | None) -> None:
         tx = self.driver.begin()
-        self.driver.put(tx, queue, [self._body(batch[1]) for _ in range(batch[0])], 4, ttl)
+        self.driver.put(tx, queue, [self.body(batch[1]) for _ in range(batch[0])], 4, ttl)
         self._commit(tx)
 
     @precondition(lambda self: self._has_messages())
-    @rule(queue=draws.queues, count=draws.counts, wait=draws.waits)
+    @engine_rule(queue=draws.queues, count=draws.counts, wait=draws.waits)
     def get(self, queue: str, count: int, wait: bool) -> None:
         tx = self.driver.begin()
         self.driver.get(tx, queue, count)
         self._commit(tx, wait)
 
     @precondition(lambda self: self._has_messages())
-    @rule(queue=draws.queues, count=draws.counts)
+    @engine_rule(queue=draws.queues, count=draws.counts)
     def get_and_roll_back(self, queue: str, count: int) -> None:
         tx = self.driver.begin()
         self.driver.get(tx, queue, count)
         self.driver.rollback(tx)
         self.driver.run_interval()
 
-    @rule(size=draws.sizes, wait=draws.waits)
+    @engine_rule(size=draws.sizes, wait=draws.waits)
     def across_queues(self, size: int, wait: bool) -> None:
         """Take a message if there is one, and put one into each queue."""
         tx = self.driver.begin()
         self.driver.get(tx, "a", 1)
         for queue in ("a", "b"):
-            self.driver.put(tx, queue, [self._body(size)], 4, None)
+            self.driver.put(tx, queue, [self.body(size)], 4, None)
         self._commit(tx, wait)
 
     # Interleaved transactions
 
-    @rule(slot=draws.slots, queue=draws.queues, size=draws.sizes, priority=draws.priorities)
+    @engine_rule(slot=draws.slots, queue=draws.queues, size=draws.sizes, priority=draws.priorities)
     def tx_put(self, slot: int, queue: str, size: int, priority: int) -> None:
-        self.driver.put(self._transaction(slot), queue, [self._body(size)], priority, None)
+        self.driver.put(self._transaction(slot), queue, [self.body(size)], priority, None)
 
     @precondition(lambda self: self._has_messages())
-    @rule(slot=draws.slots, queue=draws.queues, count=draws.counts)
+    @engine_rule(slot=draws.slots, queue=draws.queues, count=draws.counts)
     def tx_get(self, slot: int, queue: str, count: int) -> None:
         self.driver.get(self._transaction(slot), queue, count)
 
     @precondition(lambda self: self.driver.transactions)
-    @rule(slot=draws.slots, wait=draws.waits)
+    @engine_rule(slot=draws.slots, wait=draws.waits)
     def tx_commit(self, slot: int, wait: bool) -> None:
         self._commit(self.driver.transactions[slot % len(self.driver.transactions)], wait)
 
     @precondition(lambda self: self.driver.transactions)
-    @rule(slot=draws.slots)
+    @engine_rule(slot=draws.slots)
     def tx_roll_back(self, slot: int) -> None:
         self.driver.rollback(self.driver.transactions[slot % len(self.driver.transactions)])
 
     # The log manager
 
-    @rule(size=draws.sizes, early=st.sampled_from([2, 1, 3]), late=st.sampled_from([0, 1]))
+    @engine_rule(size=draws.sizes, early=st.sampled_from([2, 1, 3]), late=st.sampled_from([0, 1]))
     def group(self, size: int, early: int, late: int) -> None:
         """An interval for `early` commits, with `late` more between each two of its steps."""
         driver = self.driver
@@ -216,57 +231,57 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
             if step:
                 step()
 
-    @rule(size=draws.sizes, count=st.sampled_from([2, 3, 5]))
+    @engine_rule(size=draws.sizes, count=st.sampled_from([2, 3, 5]))
     def put_one_by_one(self, size: int, count: int) -> None:
         for _ in range(count):
             self.put("a", size, 4, None, wait=True)
 
     @precondition(lambda self: self.store_settings.force_sync)
     @precondition(lambda self: self.store_settings.checkpoint_size >= draws.STREAM_LOG_BYTES)
-    @rule()
+    @engine_rule()
     def put_a_stream(self) -> None:
         """So many small commits in one log that the store writes zeros ahead of them."""
         self.driver.checkpoint()
         self.put_one_by_one(1, draws.STREAM_COMMITS)
 
-    @precondition(lambda self: self.store.pending_count)
-    @rule()
+    @precondition(lambda self: self.driver.engine.pending_count)
+    @engine_rule()
     def write_log(self) -> None:
         self.driver.write_log()
 
-    @precondition(lambda self: self.store.pending_count)
-    @rule()
+    @precondition(lambda self: self.driver.engine.pending_count)
+    @engine_rule()
     def sync_log(self) -> None:
         self.driver.sync_log()
 
-    @precondition(lambda self: self.store.pending_count)
-    @rule()
+    @precondition(lambda self: self.driver.engine.pending_count)
+    @engine_rule()
     def acknowledge(self) -> None:
         self.driver.acknowledge()
 
-    @rule(seconds=st.sampled_from([1.0, 0.0005, 5.0]), expire=st.booleans())
+    @engine_rule(seconds=st.sampled_from([1.0, 0.0005, 5.0]), expire=st.booleans())
     def pass_time(self, seconds: float, expire: bool) -> None:
         self.driver.pass_time(seconds)
         if expire:
             self.driver.expire()
 
-    @rule()
+    @engine_rule()
     def sync(self) -> None:
         self.driver.sync()
 
-    @rule()
+    @engine_rule()
     def checkpoint(self) -> None:
-        check_accounts(self.store)
+        check_accounts(self.driver.engine)
         self.driver.checkpoint()
-        check_accounts(self.store, after_checkpoint=True)
+        check_accounts(self.driver.engine, after_checkpoint=True)
 
-    @rule()
+    @engine_rule()
     def close_and_open(self) -> None:
         self.driver.close()
         self.restart()
 
     @precondition(lambda self: not (self.configured or self.driver.transactions))
-    @rule(log_bytes=draws.log_sizes)
+    @engine_rule(log_bytes=draws.log_sizes)
     def open_with_another_log_size(self, log_bytes: int) -> None:
         """The next restart or recovery returns to the first size."""
         self.upkeep.give_up()
@@ -278,13 +293,13 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
     # Whole queues and stores
 
     @precondition(lambda self: self._has_messages())
-    @rule()
+    @engine_rule()
     def browse(self) -> None:
         self.driver.browse()
-        check_accounts(self.store)
+        check_accounts(self.driver.engine)
 
     @precondition(lambda self: self._has_messages())
-    @rule(queue=draws.queues, hold_one=st.booleans())
+    @engine_rule(queue=draws.queues, hold_one=st.booleans())
     def purge(self, queue: str, hold_one: bool) -> None:
         if hold_one:
             self.tx_get(0, queue, 1)
@@ -293,27 +308,27 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
             self.driver.run_interval()
 
     @precondition(lambda self: self.driver.visible.queues)
-    @rule(queue=draws.queues, wait=draws.waits)
+    @engine_rule(queue=draws.queues, wait=draws.waits)
     def delete_queue(self, queue: str, wait: bool) -> None:
         self.driver.delete_queue(queue)
         if wait:
             self.driver.run_interval()
 
-    @rule(steps=draws.steps)
+    @engine_rule(steps=draws.steps)
     def back_up(self, steps: int) -> None:
         self.upkeep.back_up(steps)
 
-    @rule(steps=draws.steps)
+    @engine_rule(steps=draws.steps)
     def shrink(self, steps: int) -> None:
         self.upkeep.shrink(steps)
 
-    @rule()
+    @engine_rule()
     def back_up_until_one_goes(self) -> None:
         """One backup more than are kept, so that the oldest is given up."""
         for _ in range(GENERATIONS_KEPT + 1):
             self.upkeep.back_up(draws.TO_THE_END)
 
-    @rule(batch=draws.batches)
+    @engine_rule(batch=draws.batches)
     def back_up_during_turnover(self, batch: tuple[int, int]) -> None:
         """Between the backup's checkpoint and its copying, every message of a queue is replaced."""
         self.put("a", batch[1], 4, None, wait=True)
@@ -324,7 +339,7 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
         self.driver.checkpoint()
         self.upkeep.back_up(draws.TO_THE_END)
 
-    @rule(batch=draws.batches, busy=st.booleans())
+    @engine_rule(batch=draws.batches, busy=st.booleans())
     def shrink_after_backlog(self, batch: tuple[int, int], busy: bool) -> None:
         """A drained backlog leaves live pages behind free ones, so the shrink must move them."""
         self.put_many("a", (3, 9000), None)
@@ -337,23 +352,44 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
         self.upkeep.shrink(draws.TO_THE_END)
 
     @precondition(lambda self: self.upkeep.is_busy)
-    @rule(steps=draws.steps)
+    @engine_rule(steps=draws.steps)
     def go_on(self, steps: int) -> None:
         """Continue the backup and the shrink that are running."""
         self.upkeep.go_on(steps)
 
-    @precondition(lambda self: any(c.finished and c.path != SALVAGED for c in self._copies()))
-    @rule(close=st.booleans())
+    @precondition(lambda self: self.driver.last_backup)
+    @engine_rule(close=st.booleans())
     def restore(self, close: bool) -> None:
         self.upkeep.go_on(draws.TO_THE_END)
-        self.driver.close() if close else self.store.abandon()
-        self.upkeep.restore(self._body(len(FIRST_STORE_ID)))
+        self.driver.close() if close else self.driver.engine.abandon()
+        self.upkeep.restore(self.new_store_id())
         self.restart()
 
-    @precondition(lambda self: not any(c.finished and c.path == SALVAGED for c in self._copies()))
-    @rule()
+    @engine_rule(stop_at=draws.stops)
+    def restore_twice(self, stop_at: int) -> None:
+        """The first is killed, and nobody opens the store before the second."""
+        if not self.driver.last_backup:
+            self.upkeep.back_up(draws.TO_THE_END)
+        self.upkeep.go_on(draws.TO_THE_END)
+        if not self.driver.last_backup:  # the disk has failed
+            return
+        self.driver.close()
+        self.upkeep.restore(self.new_store_id(), stop_at)
+        self.upkeep.restore(self.new_store_id())
+        self.restart()
+
+    @precondition(lambda self: not self.driver.has_finished(SALVAGED))
+    @engine_rule()
     def salvage(self) -> None:
         self.driver.close()
+        self.upkeep.salvage()
+        self.restart()
+
+    @precondition(lambda self: not self.driver.has_finished(SALVAGED))
+    @engine_rule()
+    def salvage_after_a_kill(self) -> None:
+        self.driver.run_interval()
+        self.driver.engine.abandon()
         self.upkeep.salvage()
         self.restart()
 
@@ -370,13 +406,3 @@ class SwiftStoreMachine(faultfs.CrashMachine[Engine, Observation]):
 
     def _has_messages(self) -> bool:
         return any(self.driver.visible.queues.values())
-
-    def _copies(self) -> tuple[Copy, ...]:
-        return self.driver.ledger.copies
-
-    def _body(self, size: int) -> bytes:
-        """Bytes that no other message, and no other place in this one, has."""
-        self._serial += 1
-        if self.configured and size > PAGE_BYTES:
-            size *= _CONFIGURED_SIZE_FACTOR
-        return shake_128(b"%d" % self._serial).digest(size)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 Key = tuple[str, int]
 """A queue's name and a message's id."""
 
+MAX_DELIVERIES = 65535
+
 
 class Stored(NamedTuple):
     body: bytes
@@ -30,6 +32,7 @@ class Put(NamedTuple):
     body: bytes
     priority: int
     expires_at: float | None
+    delivery_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Version:
     def after(self, commit: Commit) -> "Version":
         queues = {
             name: [
-                message._replace(delivery_count=message.delivery_count + 1)
+                message._replace(delivery_count=min(message.delivery_count + 1, MAX_DELIVERIES))
                 if (name, message.id) in commit.returned
                 else message
                 for message in messages
@@ -65,10 +68,10 @@ class Version:
             if name != commit.deleted
         }
         counts = {lane: n for lane, n in self.put_counts.items() if lane[0] != commit.deleted}
-        for queue, body, priority, expires_at in commit.puts:
+        for queue, body, priority, expires_at, deliveries in commit.puts:
             earlier = counts.get((queue, priority), 0)
             counts[queue, priority] = earlier + 1
-            message = Stored(body, 10 * earlier + priority, priority, expires_at, 0, False)
+            message = Stored(body, 10 * earlier + priority, priority, expires_at, deliveries, False)
             queues.setdefault(queue, []).append(message)
         ordered = {
             name: tuple(sorted(messages, key=lambda message: -message.priority))

@@ -7,6 +7,7 @@ from typing import Any
 
 import swiftstore
 from faultfs import Configuration, Cost, Mode, UsageError
+from stateful.costs import measured
 from swiftstore import Settings, SettingsError
 
 _NO_LOSS = "No acknowledged commit is lost."
@@ -65,8 +66,4 @@ def configuration(path: Path) -> Configuration:
 
 def costs(mode: str, configured: Mapping[str, Any] | None, folder: Path) -> list[Cost]:
     settings = in_mode(Settings(**(configured or {})), mode)
-    found = []
-    for threads in _COST_THREADS:
-        cost = swiftstore.measure(folder, settings, threads, _COST_SECONDS)
-        found.append(Cost(threads, cost.commits_per_second, cost.syncs_per_commit, cost.p99_ms))
-    return found
+    return [measured(folder, settings, threads, _COST_SECONDS) for threads in _COST_THREADS]

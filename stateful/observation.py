@@ -1,15 +1,25 @@
-"""Reads a store that has just recovered: through the engine, and from its raw files."""
+"""Reads a store that has just recovered, and its raw files before and after that recovery."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import reduce
 from typing import NamedTuple
 
-from faultfs import SimDisk
-from stateful.model import Contents, Stored
-from swiftstore import Disk, Engine, Message, NoStoreError, StoreError, StoreReader, generations
-
-BACKUPS = "backups"
-SALVAGED = "salvaged"
+from faultfs import SimDisk, Violation
+from stateful.ledger import BACKUPS, OTHER_STORE, SALVAGED
+from stateful.model import Contents, Stored, Version, flagged
+from swiftstore import (
+    DamageError,
+    Disk,
+    Engine,
+    Message,
+    NoStoreError,
+    Store,
+    StoreError,
+    StoreReader,
+    generations,
+)
 
 
 class Holdings(NamedTuple):
@@ -20,6 +30,8 @@ class Holdings(NamedTuple):
 class Observation(NamedTuple):
     store_id: bytes
     served: Holdings
+    crashed: Holdings | None
+    """The checkpoint with the log laid over it, before recovery. None where there was no store."""
     raw: Holdings
     unsound: list[str]
     """What is wrong with the structure of the files."""
@@ -48,17 +60,44 @@ def served_by(engine: Engine) -> Holdings:
     return _holdings(engine.last_commit, engine.queue_names(), engine.browse)
 
 
-def observe(engine: Engine, disk: SimDisk) -> Observation:
-    served = served_by(engine)
+def served_publicly(store: Store) -> Holdings:
+    return _holdings(store.last_commit, store.queues(), lambda name: store.queue(name).browse())
+
+
+def read_raw(reader: StoreReader) -> Holdings:
+    """Reading every message checks every page that has an owner."""
+    return _holdings(reader.last_commit, reader.counts(), reader.messages)
+
+
+def holds(found: Holdings, version: Version) -> bool:
+    """Whatever the flags say."""
+    number, queues = found
+    expected = version.after_crash
+    return number == version.number and (queues == expected or flagged(queues) == expected)
+
+
+def require_reported(refusal: DamageError, crashed: SimDisk) -> None:
+    """`swiftstore check` must not call files sound that the store refuses."""
+    with StoreReader(crashed) as reader:
+        if not reader.verify():
+            raise Violation("sound-files", f"The raw files read as sound, but: {refusal}")
+
+
+def observe(served: Holdings, free: set[int] | None, before: SimDisk, disk: SimDisk) -> Observation:
+    """`free` has the engine's free pages, where those can be seen."""
+    crashed, early = None, []
+    with suppress(NoStoreError), StoreReader(before) as reader:
+        crashed = read_raw(reader)
+        early = [f"The store opens, but its raw files read as: {each}" for each in reader.damage]
     with StoreReader(disk) as reader:
-        # Reading every message checks every page that has an owner.
-        raw = _holdings(reader.last_commit, reader.counts(), reader.messages)
+        raw = read_raw(reader)
         unsound = [*map(str, reader.damage), *reader.warnings()]
-        unsound += _ownership_faults(reader, engine.free_pages())
+        unsound += _ownership_faults(reader, free) if free is not None else []
         if reader.log_stop.kind != "end":  # later appends could make such a record count
             unsound.append(f"the log still shows {reader.log_stop.reason}")
         store_id = reader.header.store_id if reader.header else b""
-    return Observation(store_id, served, raw, unsound, _copies(disk), reader.kept_aside)
+    unsound = [f"After recovery, {each}" for each in unsound] + early
+    return Observation(store_id, served, crashed, raw, unsound, _copies(disk), reader.kept_aside)
 
 
 def _ownership_faults(reader: StoreReader, free: set[int]) -> list[str]:
@@ -79,20 +118,22 @@ def _copies(disk: SimDisk) -> dict[str, Holdings | str]:
     if BACKUPS in names:
         backups = disk.directory(BACKUPS)
         folders = {f"{BACKUPS}/{name}": backups.directory(name) for name in generations(backups)}
-    if SALVAGED in names:
-        folders[SALVAGED] = disk.directory(SALVAGED)
+    for path in (SALVAGED, OTHER_STORE):
+        with suppress(FileNotFoundError):
+            if path.partition("/")[0] in names:
+                folders[path] = reduce(SimDisk.directory, path.split("/"), disk)
     found: dict[str, Holdings | str] = {}
     for path, folder in folders.items():
         try:
             found[path] = _read_copy(folder)
         except NoStoreError as error:
-            if path != SALVAGED:  # a backup counts from the moment that it has its name
+            if path.startswith(BACKUPS):  # a backup counts from the moment that it has its name
                 found[path] = str(error)
     return found
 
 
 def _read_copy(folder: Disk) -> Holdings | str:
     with StoreReader(folder) as reader:
-        holdings = _holdings(reader.last_commit, reader.counts(), reader.messages)
+        holdings = read_raw(reader)
         damage: list[StoreError] = [*reader.damage]
     return str(damage[0]) if damage else holdings

@@ -1,20 +1,19 @@
 """Drives what an operator does to a store: backup, restore, shrink and salvage."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
 
-from faultfs import SimDisk, Violation
+from faultfs import SimDisk
 from stateful.accounts import check_accounts
 from stateful.copies import GENERATIONS_KEPT
 from stateful.driver import Driver
-from stateful.ledger import Copy, Ledger
-from stateful.observation import BACKUPS, SALVAGED
+from stateful.ledger import BACKUPS, SALVAGED
+from stateful.stopping import Stopped, StoppingDisk
 from swiftstore import (
     Backup,
     DiskFullError,
     StorageError,
     StoreExistsError,
-    generations,
     restore_disk,
     salvage,
     shrink_steps,
@@ -46,9 +45,7 @@ class Upkeep:
                 self._backup = None  # the store itself goes on
                 return
         self._backup = None
-        self._finish(f"{BACKUPS}/{backup.name}")
-        if len(names := generations(self._folder(BACKUPS))) > GENERATIONS_KEPT:
-            raise Violation("whole-copies", "Too many backups were kept.", recovered=names)
+        self._driver.finish_backup(backup.name)
 
     def shrink(self, steps: int) -> None:
         """Begin a shrink unless one is running, and take it so many steps further."""
@@ -71,72 +68,37 @@ class Upkeep:
             self._backup.abort()
         self._backup = self._shrink = None
 
-    def restore(self, store_id: bytes) -> None:
-        """Replace the store, which has been stopped, by its last finished backup."""
-        ledger = self._driver.ledger
-        source = max((c for c in ledger.copies if c.finished and c.path != SALVAGED), key=_path)
-        number = source.version.number
-        restored = Ledger(
-            store_id=store_id,
-            versions=source.lineage,
-            acknowledged=number,
-            durable=number,
-            life="open",
-            copies=ledger.copies,
-        )
+    def restore(self, store_id: bytes, stop_at: int | None = None) -> None:
+        """Replace the store, which has been stopped, by its last finished backup.
+
+        `stop_at` ends the restore as a kill would, at that change or sync of the store's names.
+        """
+        disk = self._machine.disk
         # Not `_folder`, whose sync would do the store's work of making its names durable.
-        folder = self._machine.disk.directory(BACKUPS)
-        self._driver.note(restoring=restored)
-        with self._machine.phase("restore"):
-            restore_disk(
-                folder,
-                self._machine.disk,
-                store_id=store_id,
-                generation=source.path.removeprefix(f"{BACKUPS}/"),
-                overwrite=True,
-            )
-        self._machine.note(restored)
+        folder, target = disk.directory(BACKUPS), StoppingDisk(disk, stop_at)
+        with suppress(Stopped), self._driver.restoring(store_id) as generation:
+            restore_disk(folder, target, store_id=store_id, generation=generation, overwrite=True)
 
     def salvage(self) -> None:
-        """Copy the store, which has been closed, into a new one."""
+        """Copy the store, which has been stopped, into a new one."""
         folder = self._folder(SALVAGED)
-        self._begin(SALVAGED)
+        self._driver.begin_copy(SALVAGED)
         try:
             with self._machine.phase("salvage"):
                 settings = self._driver.engine.settings
                 report = salvage(self._machine.disk, folder, settings, store_id=b"a salvaged store")
         except (StoreExistsError, DiskFullError):
             return
-        if report.complete:
-            self._finish(SALVAGED)
-        elif not self._machine.failing:
-            raise Violation(
-                "whole-copies", "A sound store was not salvaged whole.", recovered=report
-            )
+        self._driver.finish_salvage(report)
 
     def _begin_backup(self) -> Backup:
         folder = self._folder(BACKUPS)
         with self._driver.calling(makes_durable=True):
             backup = Backup(self._driver.engine, folder, GENERATIONS_KEPT, step_bytes=1)
-        last = max((int(name.rpartition("-")[2]) for name in generations(folder)), default=0)
-        self._begin(f"{BACKUPS}/backup-{last + 1:06}")
+        self._driver.begin_backup()
         return backup
 
     def _folder(self, name: str) -> SimDisk:
         folder = self._machine.disk.directory(name, create=True)
         self._machine.disk.sync_directory()
         return folder
-
-    def _begin(self, path: str) -> None:
-        ledger = self._driver.ledger
-        self._driver.note(copies=(*ledger.copies, Copy(path, ledger.versions)))
-
-    def _finish(self, path: str) -> None:
-        copies = self._driver.ledger.copies
-        last = [copy for copy in copies if copy.path == path][-1]
-        self._machine.ack(path)
-        self._driver.note(copies=(*copies, replace(last, finished=True)))
-
-
-def _path(copy: Copy) -> str:
-    return copy.path

@@ -17,6 +17,7 @@ from faultfs.machine.findings import CaseBuilder
 from faultfs.machine.verify import Options, examine, job_of
 from faultfs.trace.tree import Tree
 from stateful.machines import SwiftStoreMachine
+from stateful.public import OpenStore
 from swiftstore import Engine
 
 _FAULTFS = (sys.executable, "-m", "faultfs")
@@ -30,7 +31,7 @@ def _states(examples: int) -> list[_State]:
     found: dict[int, _State] = {}
 
     class Collector(SwiftStoreMachine):
-        def open(self) -> Engine:
+        def open(self) -> Engine | OpenStore:
             image, twin = self.disk.snapshot(), SwiftStoreMachine()
             vars(twin).update(vars(self), _journal=copy.copy(blank._journal))
             found.setdefault(image.digest(), (twin, image))

@@ -1,0 +1,33 @@
+"""Bugs between the public calls and the engine, and between the engine and the system calls."""
+
+from stateful.plants.edits import Edit, bug
+
+_SYNC = "sync_descriptor(self._fd, self.path, data_only=True)"
+
+PLANTS = {
+    "real-sync-does-nothing": bug(
+        "The sync of a real file makes no system call.",
+        Edit("disk.real:RealFile.sync", _SYNC, "pass"),
+    ),
+    "sync-skipped-unless-written": bug(
+        "The sync of a real file is skipped after growth alone.",
+        Edit("disk.real:RealFile.write", "return written", "self.dirty = True\nreturn written"),
+        Edit("disk.real:RealFile.sync", _SYNC, f'if vars(self).pop("dirty", False):\n    {_SYNC}'),
+    ),
+    "real-directory-not-synced": bug(
+        "The sync of a real directory makes no system call.",
+        Edit("disk.real:RealDisk.sync_directory", "_sync_directory(self.path)", "pass"),
+    ),
+    "new-directory-not-synced": bug(
+        "A directory that is made for a store or a backup is not synced into its parent.",
+        Edit(
+            "disk.real:_make_durably",
+            "os.mkdir(path, mode) _sync_directory(parent)",
+            "os.mkdir(path, mode)",
+        ),
+    ),
+    "store-sync-does-nothing": bug(
+        "`Store.sync` writes the log, and does not sync it.",
+        Edit("api.store:Store.sync", "Engine.sync", "Engine.run_interval"),
+    ),
+}
