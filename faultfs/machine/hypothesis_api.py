@@ -526,9 +526,8 @@ def with_notes(work: Callable[[], Result]) -> Result:
     return _with_choices((), lambda draws: work(), verbosity=Verbosity.normal)
 
 
-@contextmanager
-def overhearing() -> Iterator[Callable[[], tuple[list[str], tuple[str, ...], dict[str, float]]]]:
-    """In a fork of a test case: gives a function that takes the new notes, events and scores."""
+def overhear() -> Callable[[], tuple[list[str], tuple[str, ...], dict[str, float]]]:
+    """Only for a fork of a test case. Its result takes the new notes, events and scores."""
     draws, notes = current_draws(), list[str]()
 
     def take() -> tuple[list[str], tuple[str, ...], dict[str, float]]:
@@ -539,12 +538,12 @@ def overhearing() -> Iterator[Callable[[], tuple[list[str], tuple[str, ...], dic
 
     take()
     hypothesis.control.current_build_context().is_final = True
-    with with_reporter(lambda text: notes.append(str(text))):
-        yield take
+    vars(hypothesis.control)["report"] = notes.append  # the usual one is silent in a quiet test
+    return take
 
 
 def say(notes: Sequence[str], events: Sequence[str], scores: Mapping[str, float]) -> None:
-    """Repeat in this test case what `overhearing` has taken."""
+    """Repeat in this test case what `overhear` has taken."""
     for text in notes:
         note(text)
     for text in events:

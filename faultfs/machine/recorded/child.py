@@ -5,7 +5,7 @@ import pickle
 import threading
 from base64 import b64encode
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -94,15 +94,14 @@ class Child:
         machine = self._machine
         _take_over(machine, root)
         machine._journal = cast("Journal", self)
-        with hypothesis_api.overhearing() as take_said:
-            while True:
-                request, known = self._receive()
-                self.known = replace(known, noted=self.known.noted, acked=self.known.acked)
-                name = request.name or request.kind
-                result = _result_of(lambda: self._perform(request), name)  # noqa: B023
-                if any(said := take_said()):
-                    self._send(events.Said(*said))
-                self._send(result)
+        take_said = hypothesis_api.overhear()
+        while True:
+            request, known = self._receive()
+            self.known = replace(known, noted=self.known.noted, acked=self.known.acked)
+            result = _result_of(partial(self._perform, request), request.name or request.kind)
+            if any(said := take_said()):
+                self._send(events.Said(*said))
+            self._send(result)
 
     # What a machine asks of its journal
 

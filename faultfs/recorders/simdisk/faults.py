@@ -66,6 +66,8 @@ class DiskFault(Struct, frozen=True, omit_defaults=True):
         for name in ("persistent", "half_first", "stored_bytes", "evicts"):
             if value := getattr(self, name):
                 yield replace(self, **{name: type(value)()})
+        if self.stored_bytes > 1:
+            yield replace(self, stored_bytes=1)
 
 
 def disk_faults(kind: FaultKind, calls: Sequence[Call], index: int) -> list[DiskFault]:

@@ -185,11 +185,15 @@ def test_what_a_rule_tells_hypothesis_arrives():
         event("happened")
         target(3, label="size")
 
-    def work(runner):
-        run_steps(runner, (ADD,))
+    def listen(runner, steps):
+        run_steps(runner, steps)
         return (draws := current_draws()).take_notes(), draws.events, draws.scores
 
-    said = with_runner(variant(write=write), lambda runner: with_notes(lambda: work(runner)))
+    def work(runner):
+        steps = tuple(run_steps(runner, (ADD,)).steps)  # as in a search, where no note is heard
+        return with_notes(lambda: listen(runner, steps))
+
+    said = with_runner(variant(write=write), work)
     assert said == (["noted"], ("happened",), {"size": 3})
 
 
