@@ -27,6 +27,10 @@ _UNSTEADY_READ = (
     "`read` shows something else each time that it runs on the same files, so there is nothing to "
     "hold a crash to. Leave times, paths and random order out of it.\n"
 )
+_UNSTEADY_WORKLOAD = (
+    "An error runs the workload again, but it stores something else each time, so `read` has "
+    "nothing to be compared with. Leave times and random values out, or write a check."
+)
 
 
 class CheckJudge(Judge):
@@ -60,9 +64,25 @@ class ReadJudge(CheckJudge):
     def __init__(self, workspace: Workspace, trace: Trace, results: Results) -> None:
         super().__init__(workspace, trace, {})
         self.results = results
+        self.start = 0
+        """The cut at which this life of the program began."""
+        self.learned: list[int | None] = []
+        """What `learn` was shown, in order. None where the read failed."""
+
+    def uncrashed(self, promise: int) -> str:
+        """What `read` should have shown, for the diff."""
+        expected = self.shown_at(promise)
+        if expected is None:  # the read fails, which is a finding of its own
+            return ""
+        if self.shown_at(promise) != expected or _hash(expected) not in self.results:
+            raise InconclusiveError(_UNSTEADY_READ.strip())
+        return expected
 
     def promises(self, state: State) -> Sequence[int]:
         return super().promises(state)[-1:]  # whatever keeps the last one keeps them all
+
+    def keeps(self, checked: Checked, promise: int) -> bool:
+        return self.results.get(_hash(checked.shown), -1) >= promise
 
     def recovery(self, digest: int, promise: int) -> int:
         return digest
@@ -85,9 +105,7 @@ class ReadJudge(CheckJudge):
             return None
         if not explain:
             return Failure(kind="lost" if seen[digest] in self.results else "corrupt")
-        expected = self._shown_at(promise)
-        if self._shown_at(promise) != expected or _hash(expected) not in self.results:
-            raise InconclusiveError(_UNSTEADY_READ.strip())
+        expected = self.uncrashed(promise)
         is_older = seen[digest] in self.results
         texts = expected.strip() or "(nothing)", checked.shown.strip() or "(nothing)"
         is_short = all(len(text) <= _SHOWN_CHARACTERS and "\n" not in text for text in texts)
@@ -99,44 +117,85 @@ class ReadJudge(CheckJudge):
             error=_diff(expected, checked.shown),
         )
 
-    def _shown_at(self, promise: int) -> str:
+    def shown_at(self, promise: int) -> str | None:
         """The first result, from this promise on, that `read` gives of the uncrashed files."""
         cuts = [max(cut, self.start) for cut in self._first_cuts[promise:-1]]
         for cut in (*cuts, len(self.trace.ops)):
             if not (checked := self._read_uncrashed(Kill(self.trace), cut)).failed:
-                break
-        return checked.shown
+                return checked.shown
+        return None
 
-    start = 0
-    """The cut at which this life of the program began."""
+    def showing(self, shown: str) -> Tree | None:
+        """Uncrashed files of which `read` shows this."""
+        if (promise := self.results.get(_hash(shown))) is not None:
+            space = Kill(self.trace)
+            for cut in (self._first_cuts[promise], len(self.trace.ops)):
+                if self._read_uncrashed(space, cut).shown == shown:
+                    return space.image(Crash("kill", cut))
+        return None
 
     def _read_uncrashed(self, space: Kill, cut: int) -> Checked:
         return self.workspace.check(space.image(Crash("kill", cut)), [], explain=True)
 
-    def learn(self, start: int = 0) -> list[str]:
-        """Read the uncrashed files at `start`, at each acknowledgement after it and at the end.
+    def learn(self, resumed_at: int | None = None) -> list[str]:
+        """Read the uncrashed files at the start, at each acknowledgement after it and at the end.
 
         Returns the reasons why these results cannot give a pass.
         """
         space, end, doubts, before = Kill(self.trace), len(self.trace.ops), [], None
-        self.start = start
+        start = self.start = resumed_at or 0
         for cut in sorted({start, *(cut for cut in self._first_cuts[:-1] if cut > start), end}):
             self.look_at_clock()
             checked, promise = (
                 self._read_uncrashed(space, cut),
                 bisect_right(self._first_cuts, cut) - 1,
             )
-            if cut in (start, end) and not start:
+            if cut in (start, end) and resumed_at is None:
                 moment = "after the workload" if cut else "after the setup"
                 require_success(f"read {moment}", checked.error, checked.hung)
                 if (again := self._read_uncrashed(space, cut).shown) != checked.shown:
                     raise InconclusiveError(_UNSTEADY_READ + _diff(checked.shown, again))
+            self.learned.append(None if checked.failed else _hash(checked.shown))
             if checked.failed:  # a kill leaves these very files, so the search will report it
                 continue
             if cut > start and cut == self._first_cuts[promise] and checked.shown == before:
                 doubts.append(_changes_nothing(self.values[promise - 1]))
             self.results[_hash(before := checked.shown)] = promise
         return doubts[:1]
+
+
+class BorrowingJudge(ReadJudge):
+    """For a run that may be wrong with no crash. It is held to the results of a `sound` one."""
+
+    def __init__(self, trace: Trace, sound: ReadJudge) -> None:
+        super().__init__(sound.workspace, trace, sound.results)
+        self.sound = sound
+
+    def uncrashed(self, promise: int) -> str:
+        return self.sound.uncrashed(promise)
+
+
+class AfterErrorJudge(BorrowingJudge):
+    """Blames the error only if the workload, run once more without it, does as it did at first."""
+
+    def __init__(self, trace: Trace, sound: ReadJudge) -> None:
+        super().__init__(trace, sound)
+        self._expected: dict[int, str] = {}
+        if self.values != sound.values[: len(self.values)]:
+            raise InconclusiveError(
+                "After an error the workload acknowledges other things than it does with none, so "
+                "`read` has nothing to be compared with. Stop at the first error, or write a check."
+            )
+
+    def uncrashed(self, promise: int) -> str:
+        if promise not in self._expected:
+            expected, sound = super().uncrashed(promise), self.sound
+            again = ReadJudge(self.workspace, self.workspace.record().trace, {})
+            nearest = {promise, promise + 1, len(sound.values) + 1}
+            if any(again.shown_at(each) != sound.shown_at(each) for each in nearest):
+                raise InconclusiveError(_UNSTEADY_WORKLOAD)
+            self._expected[promise] = expected
+        return self._expected[promise]
 
 
 class RestartJudge(CheckJudge):

@@ -79,7 +79,9 @@ def examine_modes(
             if not parts:
                 raise
             parts[0][0].interrupted = True
-        if parts[0][0].interrupted or (where.fail_fast and parts[-1][0].findings):
+        if any(report.interrupted for report, _ in parts) or (
+            where.fail_fast and parts[-1][0].findings
+        ):
             break
     return parts[0] if len(modes) == 1 else _joined(parts, where)
 

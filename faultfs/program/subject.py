@@ -65,6 +65,14 @@ def examine(
         return run(ProgramSubject(workspace), where, advance)
 
 
+def _left_running(part: str, recorded: Recorded) -> list[str]:
+    return [
+        f"`{command}` was still running when the {part} returned, and was ended. What it would "
+        "have done later was not tested."
+        for command in recorded.left_running
+    ]
+
+
 @dataclass
 class _Batch:
     """A worker gets only the questions."""
@@ -114,11 +122,7 @@ class ProgramSubject(Subject):
         self._cut_count = len(trace.ops) + 1
         tally.recordings += 1
         tally.notes += recorded.notes
-        tally.notes += (
-            f"`{command}` was still running when the workload returned, and was ended. What it "
-            "would have done later was not tested."
-            for command in recorded.left_running
-        )
+        tally.notes += _left_running("workload", recorded)
         probed = uncrashed.require_sound(workspace, trace)
         self.judge = judge_of(workspace, trace, self._results)
         if isinstance(self.judge, ReadJudge):
@@ -191,12 +195,12 @@ class ProgramSubject(Subject):
             runs.append("check")
         if self.program.resume is not None and options.crash_faults:
             runs.append("resume")
-            self._require_resume()
+            self._require_resume(tally)
         if runs:
             place, changes = Place(mode, RECOVERY), self._causes.changes
             yield reruns.restarts(place, self._crash_lanes(), changes, runs, options.seed)
 
-    def _require_resume(self) -> None:
+    def _require_resume(self, tally: Tally) -> None:
         """It must work after a run with no crash, or its failures say nothing about crashes."""
         trace = self.judge.trace
         final = AtRest(trace).image(Crash("kill", len(trace.ops)))
@@ -207,6 +211,9 @@ class ProgramSubject(Subject):
         self.workspace.watch_outside(recorded.changed_outside)
         if not recorded.trace.ops:
             raise InconclusiveError("The resume neither changes nor acknowledges anything.")
+        tally.notes += _left_running("resume", recorded)
+        if not recorded.trace.acked(len(recorded.trace.ops)):
+            tally.untested.append("durability after a recovery: the resume acknowledges nothing")
 
     # The search
 

@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from msgspec import structs
-
 from faultfs.engine.causes import Causes
 from faultfs.engine.changes import Change
 from faultfs.engine.findings import Explainer, Origin
@@ -19,12 +17,20 @@ from faultfs.errors import InconclusiveError
 from faultfs.explore import Crash, Kill, Space, space_of
 from faultfs.faults import FAULTS
 from faultfs.faults.damage import AtRest
-from faultfs.program.judge import CheckJudge, ReadJudge, RestartJudge, Results, after_crash
+from faultfs.program import second_life
+from faultfs.program.judge import (
+    AfterErrorJudge,
+    CheckJudge,
+    ReadJudge,
+    RestartJudge,
+    Results,
+    after_crash,
+)
 from faultfs.program.reruns import FIRST_CHECKS, Rerun, Restart
 from faultfs.program.workspace import Workspace
 from faultfs.recorders import Injection, Recorded
 from faultfs.report.schema import Evidence
-from faultfs.trace.operations import Ack, Sync, Trace
+from faultfs.trace.operations import Sync, Trace
 from faultfs.trace.recording import Recording
 
 _EXPLAIN_SECONDS = 10
@@ -51,6 +57,7 @@ class Worker:
     results: Results
     explainer: Explainer
     workload_seconds: float
+    twins: dict[tuple[int, int], second_life.Life | None] = field(default_factory=dict, init=False)
     _spaces: dict[tuple[str, bool], Space] = field(default_factory=dict, init=False)
     _judge: CheckJudge | None = field(default=None, init=False)
 
@@ -126,6 +133,7 @@ class _Rerun:
         recorded = self._whole(
             workspace.record(injection=injection, timeout_seconds=patience_seconds)
         )
+        workspace.watch_outside(recorded.changed_outside)
         missing = f"No call that {place.fault} was aimed at happened again."
         tally.need(f"{place.fault} hits a call {place.mode}", Evidence(recorded.injected, missing))
         if not recorded.injected:
@@ -148,30 +156,30 @@ class _Rerun:
             needs_no_crash = crash.cut == end and not space.harmed(crash)
             return Change("error", self._rerun.file) if strands or needs_no_crash else None
 
-        judge = self._judge(trace, self._after_error(trace))
+        judge = self._after_error(trace)
         origin = Origin(error, injection.call.split()[0], example=self._rerun.number)
         self._sweep(Causes(judge, tally, blame), lanes, origin)
 
-    def _after_error(self, trace: Trace) -> Results:
-        """What `read` may show. The plain run's results hold while the acks agree."""
-        if not self._workspace.program.reads:
-            return {}
-        acked = trace.acked(len(trace.ops))
-        if acked != self._plain.values[: len(acked)]:
-            raise InconclusiveError(
-                "After an error the workload acknowledges other things than it does with none, so "
-                "`read` has nothing to be compared with. Stop at the first error, or write a check."
-            )
-        return self._worker.results
+    def _after_error(self, trace: Trace) -> CheckJudge:
+        if not isinstance(self._plain, ReadJudge):
+            return self._judge(trace, {})
+        judge = AfterErrorJudge(trace, self._plain)
+        judge.deadline = self._deadline
+        return judge
 
     def _restart(self, restart: Restart) -> None:
         workspace, options, crash = self._workspace, self._options, restart.crash
         space = space_of(self._worker.trace, crash)
         state, promise = self._plain.at_cut(space, crash)
-        acked = self._plain.values[:promise]
-        if workspace.check(state.image, acked).failed:  # which the plain search is there to find
-            return
+        plain, twins = self._plain, self._worker.twins
+        acked = plain.values[:promise]
+        checked = workspace.check(state.image, acked)
+        if checked.failed or (isinstance(plain, ReadJudge) and not plain.keeps(checked, promise)):
+            return  # which the plain search is there to find
+        key = hash(checked.shown), promise
         if restart.runs == "resume":
+            if isinstance(plain, ReadJudge) and key not in twins:
+                twins[key] = second_life.twin_of(plain, checked.shown, promise)
             recorded = workspace.record_resume(state.image)
             if recorded.failure and not recorded.gaps:
                 self._does_not_start(space, crash)
@@ -185,21 +193,23 @@ class _Rerun:
         if isinstance(space, Kill):  # what was not synced is still at risk
             both = Recording(space.trace.base, space.survivors(crash))
         else:
-            both = Recording(state.image, map(Ack, acked))
-        start = len(both.ops)
-        for op in recorded.trace.ops:
-            if isinstance(op, Sync) and op.began is not None:
-                op = structs.replace(op, began=op.began + start)
-            both.emit(op)
-        if restart.runs == "check" and workspace.check(both.live, acked).failed:
+            both = second_life.after_power_loss(state.image, acked)
+        start = second_life.append(both, recorded.trace.ops)
+        if restart.runs == "resume":
+            workspace.watch_outside(recorded.changed_outside)
+        elif workspace.check(both.live, acked).failed:
             raise InconclusiveError(
                 "The check fails when it runs a second time on one directory, so its recovery "
                 "cannot be crashed. For --depth 2 it must not use up what it reads."
             )
         judge = self._judge(both.trace(), after_crash(self._worker.results, promise))
-        if isinstance(judge, ReadJudge):
+        if isinstance(judge, ReadJudge) and isinstance(plain, ReadJudge):
             judge.start = start
-            self._tally.doubts += judge.learn(start) if restart.runs == "resume" else []
+            if restart.runs == "resume":
+                own = second_life.Life(judge, judge.learn(start))
+                judge = second_life.resumed_judge(
+                    own, twins[key], plain, checked.shown, promise, self._tally
+                )
         models = (crash.model,) if crash.model else options.models
         lanes = self._lanes(judge.trace, options.crash_faults, models, start)
         first = operations(space, crash)[: crash.cut + 1 + bool(crash.partial)]

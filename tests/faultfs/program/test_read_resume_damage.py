@@ -3,6 +3,7 @@
 import os
 import time
 import zlib
+from contextlib import suppress
 
 import pytest
 
@@ -39,6 +40,46 @@ def test_read_tells_lost_from_corrupt_and_shows_a_diff():
 def test_read_passes_a_safe_save_under_every_fault_of_the_workload():
     faults = ("kill", "power", "enospc", "recovery")
     assert run(replace_safely, text, old_file, reads=True, faults=faults, **EXT4).verdict == "pass"
+
+
+def test_read_holds_a_run_with_an_error_to_the_run_with_none():
+    def workload(root, ack):
+        with suppress(OSError):
+            overwrite(root, str)
+        ack("saved")
+
+    report = run(workload, text, old_file, reads=True, faults=("enospc",), recorder="python")
+    assert (report.verdict, doubts(report)) == ("fail", [])
+    assert "corrupt" in {finding.kind for finding in report.findings}
+    assert all("new" in finding.expected for finding in report.findings)
+
+
+def test_error_is_not_blamed_for_what_differs_in_every_run():
+    def workload(root, ack):
+        (root / "draft").write_text(str(time.time()))
+        (root / "draft").replace(root / "file")
+        ack("saved")
+        (root / "later").write_text("more")
+
+    report = run(workload, text, old_file, reads=True, faults=("enospc",), recorder="python")
+    assert (report.verdict, report.findings) == ("inconclusive", [])
+    assert "stores something else each time" in doubts(report)[0]
+
+
+def test_file_that_only_an_error_puts_outside_the_root_gives_no_pass(tmp_path):
+    def workload(root, ack):
+        try:
+            (root / "file").write_text("new")
+        except OSError:
+            (tmp_path / "spill").write_text("new")
+        ack("saved")
+
+    def check(root, acked):
+        assert text(root) == "new" or (tmp_path / "spill").read_text() == "new"
+
+    report = run(workload, check, old_file, faults=("enospc",))
+    assert report.verdict == "inconclusive"
+    assert "outside the root" in doubts(report)[0]
 
 
 def test_acknowledgement_that_changes_nothing_gives_no_pass():
@@ -109,6 +150,48 @@ def test_work_after_a_recovery_is_crashed_and_checked_with_the_acks_of_both_live
     )
     outcome = "pass" if cuts_the_tail else "lost"
     assert grid(report) == {"power:ext4": "pass", "recovery:ext4": outcome}
+
+
+def _whole_lines(root):
+    return (root / "log").read_text().split("\n")[:-1]
+
+
+def _add_line(root, ack, word):
+    for piece in (word, "\n"):
+        with open(root / "log", "a") as file:
+            file.write(piece)
+    ack("added")
+
+
+def _resumed(resume, read=_whole_lines):
+    return run(
+        lambda root, ack: _add_line(root, ack, "first"),
+        read,
+        lambda root: (root / "log").touch(),
+        reads=True,
+        resume=resume,
+        faults=("kill",),
+        recorder="python",
+    )
+
+
+@pytest.mark.parametrize("cuts_the_tail", [True, False])
+def test_read_holds_a_resume_to_what_it_does_with_no_crash(cuts_the_tail):
+    def resume(root, ack):
+        if cuts_the_tail:
+            os.truncate(root / "log", (root / "log").read_text().rfind("\n") + 1)
+        _add_line(root, ack, "second")
+
+    report = _resumed(resume)
+    assert grid(report)["recovery"] == ("pass" if cuts_the_tail else "corrupt")
+    assert doubts(report) == []
+    assert all("firstsecond" in finding.error for finding in report.findings)
+
+
+def test_resume_that_stores_the_time_is_no_finding():
+    report = _resumed(lambda root, ack: _add_line(root, ack, str(time.time())))
+    assert report.verdict == "pass"
+    assert any("differs from run to run" in each for each in report.scope.not_tested)
 
 
 def test_program_that_cannot_start_again_is_a_finding():
