@@ -1,6 +1,6 @@
 """The environment variables that a subject depends on, kept in a case without their values.
 
-A subject depends on a variable if its code, its commands or a program that they name mentions it.
+A subject depends on a variable if its code, its commands or a file that they name mentions it.
 """
 
 import mmap
@@ -13,6 +13,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from hashlib import blake2b
+from itertools import islice
 from pathlib import Path
 
 _AMBIENT = re.compile(
@@ -21,6 +22,8 @@ _AMBIENT = re.compile(
 )
 """These differ between any two shells or CI jobs, and say where code runs, not what it does."""
 _IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|.*)", re.MULTILINE)
+_NAME = re.compile(r"[\w./-]+")
+_MAX_SCRIPTS, _MAX_SCRIPT_BYTES = 200, 1 << 20
 _DIGEST_BYTES = 2
 """Enough to notice a change, and too few to tell a guessed secret from other guesses."""
 
@@ -83,6 +86,33 @@ def _own_files(name: str, importer: Path) -> Iterator[Path]:
                 and path.is_file()
             ):
                 yield path
+
+
+def with_scripts(texts: Iterable[str], files: Iterable[Path]) -> list[Path]:
+    """These files, and those of the project that they or the texts name, however indirectly.
+
+    A variable reaches every program that the subject starts, and a script can start any other.
+    """
+    found = list(dict.fromkeys([*files, *(path for t in texts for path in _named(t, Path.cwd()))]))
+    for path in islice(found, _MAX_SCRIPTS):
+        with suppress(OSError), path.open("rb") as file:
+            text = file.read(_MAX_SCRIPT_BYTES).decode(errors="replace")
+            named = () if "\0" in text else _named(text, path.absolute().parent)
+            found += (each for each in named if each not in found)
+    return found
+
+
+def _named(text: str, beside: Path) -> Iterator[Path]:
+    """A name may follow a variable, as in `$HERE/save.sh`, or be a module's, as after `-m`."""
+    words = set(_NAME.findall(re.sub(r"\$\w+", " ", text)))
+    modules = re.findall(r"-m\W+([\w.]+)", text)
+    stems = (module.replace(".", os.sep) for module in modules)
+    words.update(f"{stem}{end}" for stem in stems for end in (".py", "/__main__.py"))
+    for folder in dict.fromkeys((beside, Path.cwd())):
+        for word in sorted(words):
+            for path in (folder / word, folder / word.lstrip(os.sep)):
+                if path.is_relative_to(Path.cwd()) and os.path.isfile(path):
+                    yield Path(os.path.normpath(path))
 
 
 def files_named(command: str) -> Iterator[Path]:

@@ -43,6 +43,7 @@ class CaseMaker:
                 "params": dict(program.params),
                 "mode": program.mode,
                 "repairs": program.repairs,
+                "resumes": program.resume is not None,
                 "environment": self.variables,
                 "folder": os.getcwd(),
                 "outline": project.outline(program.own_files()),

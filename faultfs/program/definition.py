@@ -68,7 +68,7 @@ class Program:
         files += (
             Path(part.__code__.co_filename) for part in parts if isinstance(part, FunctionType)
         )
-        files += self.own_files()
+        files = environment.with_scripts(self._commands(), files + self.own_files())
         return self._commands(), files + environment.with_imports(
             f for f in files if f.suffix == ".py"
         )

@@ -52,6 +52,7 @@ class Saved(Struct):
     mode: str = ""
     folder: str = ""
     repairs: bool = False
+    resumes: bool = False
     outline: list[str] | None = None
 
 
@@ -141,7 +142,19 @@ def _replay(program: Program, case: Case, path: Path, request: Request) -> Repla
             subjects.insert(0, _Aimed(workspace, request.wants_files, case))
         # Where the run had other findings, the first failure need not be this case's.
         where = replace(request.run, fail_fast=not case.settings.get("others"))
-        return engine.replay(case, subjects, where, whole.case_maker.variables, f"The case {path}")
+        variables = whole.case_maker.variables
+        replayed = engine.replay(case, subjects, where, variables, f"The case {path}")
+    if replayed.status == "fixed" and (gone := _no_longer_tested(whole, case, path)):
+        return Replayed("inconclusive", f"It passes, but {gone}, so it could not fail as it did.")
+    return replayed
+
+
+def _no_longer_tested(subject: ProgramSubject, case: Case, path: Path) -> str:
+    if case.finding.fault == RECOVERY:
+        is_gone = saved_of(case, path).resumes and subject.program.resume is None
+        return "the program has no `resume` now" * is_gone
+    is_silent = case.finding.kind == "lost" and subject.judge.first_acknowledgement() is None
+    return "the workload acknowledges nothing now" * is_silent
 
 
 def _narrowed(options: Options, case: Case) -> Options:

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from faultfs.engine.tally import Tally
 from faultfs.program.judge import BorrowingJudge, ReadJudge, after_crash
-from faultfs.trace.operations import Ack, Op, Sync, Trace
+from faultfs.trace.operations import Ack, Op, Sync
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import Tree
 

@@ -11,6 +11,8 @@ import pytest
 
 from faultfs.cli import main
 from faultfs.engine.case import Case
+from faultfs.program import Options, Program
+from faultfs.program.cases import CaseMaker
 from faultfs.report.folder import load_report
 
 pytestmark = pytest.mark.needs("strace")
@@ -113,6 +115,50 @@ def test_replay_in_another_environment_is_not_a_fix(monkeypatch, capsys):
     monkeypatch.setenv("UNRELATED_TO_THE_SCENARIO", "1")
     Path("s.py").write_text(Path("s.py").read_text().replace('== "hunter2"', ""))
     assert replay() == 0
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "cd $FAULTFS_PROJECT && sh outer.sh",
+        'sh "${FAULTFS_PROJECT}/outer.sh"',
+        "python -m tools.save",
+    ],
+)
+def test_variable_counts_if_a_script_mentions_it_however_that_is_started(start, monkeypatch):
+    monkeypatch.setenv("CAREFUL", "1")
+    Path("tools").mkdir()
+    Path("tools/save.py").write_text("run(['sh', HERE / 'outer.sh'])")
+    Path("outer.sh").write_text(". $HERE/tools/inner.sh")
+    Path("tools/inner.sh").write_text('[ "$CAREFUL" ] && sync')
+    assert "CAREFUL" in CaseMaker(Program.of_commands(start, "true"), Options()).variables
+
+
+LOSES = """
+def setup(root): (root / "f").write_text("old")
+def check(root, acked): assert (root / "f").exists() and ((root / "d").exists() or not acked)
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "gone", "fault"),
+    [
+        ('def workload(root, ack): ack(1); (root / "d").mkdir()', "ack(1); ", "kill"),
+        (
+            'def workload(root, ack): (root / "d").mkdir()\n'
+            'def resume(root, ack): (root / "f").unlink()',
+            "sume",
+            "recovery",
+        ),
+    ],
+)
+def test_taking_away_what_showed_the_failure_is_no_fix(code, gone, fault, capsys):
+    Path("s.py").write_text(LOSES + code)
+    assert main(["run", "s.py", "--workers=1", "--fault=kill", "--recorder=python"]) == 1
+    assert {each.fault for each in load_report(OUT / "report.json").findings} == {fault}
+    Path("s.py").write_text(LOSES + code.replace(gone, ""))
+    assert replay() == 4
+    assert "could not fail as it did" in capsys.readouterr().out
 
 
 def test_replay_runs_the_cases_own_project_or_a_copy_but_no_namesake(monkeypatch):
