@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from faultfs import faults
-from faultfs.engine.changes import Change, changes_of, without_random_parts
+from faultfs.engine.changes import Change, without_random_parts
 from faultfs.engine.judge import Failure, Judge, OutOfTime
 from faultfs.engine.sweep import Lane, Trial
 from faultfs.engine.tally import Tally
@@ -82,7 +82,7 @@ class Causes:
 
     @cached_property
     def changes(self) -> list[Change]:
-        return changes_of(self.judge.trace)
+        return self.judge.changes()
 
     def __bool__(self) -> bool:
         return bool(self._counts or self.hung)

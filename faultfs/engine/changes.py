@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
-from faultfs.trace.operations import Ack, NameOp, Op, Remove, Rename, Trace
+from faultfs.trace.operations import Ack, Map, NameOp, Op, Remove, Rename, Sync, Trace
 from faultfs.trace.paths import Paths
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import ROOT
@@ -25,6 +25,11 @@ class Change(NamedTuple):
 
     aspect: Literal["data", "name", "ack", "start", "error", "damage", "real", "rule", "unknown"]
     file: str = ""
+
+    @property
+    def file_at_fault(self) -> str:
+        """That of an acknowledgement only tells causes apart. It has not been shown to matter."""
+        return "" if self.aspect == "ack" else self.file
 
 
 def without_random_parts(path: str) -> str:
@@ -78,6 +83,16 @@ def changes_of(trace: Trace) -> list[Change]:
         ack if isinstance(op, Ack) else (named if isinstance(op, NameOp) else data)[inode]
         for op, inode in zip(trace.ops, subjects, strict=True)
     ]
+
+
+def with_acks_told_apart(trace: Trace, changes: list[Change]) -> list[Change]:
+    """An acknowledgement goes by the file that changes next: that which it may be too early for."""
+    told, following = [], ""
+    for op, change in zip(reversed(trace.ops), reversed(changes), strict=True):
+        if not isinstance(op, Ack | Sync | Map):
+            following = change.file
+        told.append(Change("ack", following) if isinstance(op, Ack) else change)
+    return told[::-1]
 
 
 def _subject(op: Op, recording: Recording) -> int:

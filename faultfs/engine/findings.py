@@ -200,7 +200,7 @@ def _finding(cause: Cause, failure: Failure, repeats: int, origin: Origin) -> Fi
         fault=lane.place.fault,
         models=[],
         mode=lane.place.mode,
-        file=cause.change.file,
+        file=cause.change.file_at_fault,
         summary=summary,
         steps=lost_count,
         example=origin.example,
@@ -230,7 +230,8 @@ def _summary(
     elif cause.culprit is None:
         event = "after a crash before the first change"
     else:
-        event = event_words(cause.change.file, crash, cause.culprit, operations, lost_count)
+        file = cause.change.file_at_fault
+        event = event_words(file, crash, cause.culprit, operations, lost_count)
     sentence = f"if {origin.error}, then {event}" if origin.error else event
     return f"{sentence[0].upper()}{sentence[1:]}, {harm}."
 

@@ -14,6 +14,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from faultfs.engine.changes import Change, changes_of
 from faultfs.explore import Crash, Space, State
 from faultfs.trace.operations import Ack, Trace
 from faultfs.trace.tree import Tree
@@ -94,6 +95,10 @@ class Judge(ABC):
         if promise > 0:
             yield 0
         yield from range(promise - 2, 0, -1)
+
+    def changes(self) -> list[Change]:
+        """By operation: the name that a cause gets from it."""
+        return changes_of(self.trace)
 
     def first_acknowledgement(self) -> int | None:
         """How many operations came before anything was promised."""

@@ -59,7 +59,7 @@ class CaseMaker:
 def _format_1_ids(finding: Finding, cause: Cause, origin: Origin) -> list[str]:
     """What baselines and cases of format 1 call this cause. They starred more of a file's name."""
     fault = finding.fault if origin.error or origin.crashes else ""
-    aspect, file = cause.change
+    aspect, file = cause.change.aspect, cause.change.file_at_fault
     if aspect == "error":
         aspect, file = "data", f"{origin.call} 1 of {file}"
     names = {_starred(name) for name in (file, file.replace("*", "0"))}

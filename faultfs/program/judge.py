@@ -9,6 +9,7 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
+from faultfs.engine.changes import Change, with_acks_told_apart
 from faultfs.engine.judge import Answers, Failure, Judge
 from faultfs.errors import InconclusiveError
 from faultfs.explore import Crash, Kill, State
@@ -50,6 +51,9 @@ class CheckJudge(Judge):
 
     def cuts(self, promise: int) -> range:
         return range(self._first_cuts[promise], self._first_cuts[promise + 1])
+
+    def changes(self) -> list[Change]:
+        return with_acks_told_apart(self.trace, super().changes())
 
     def question(self, digest: int, promise: int) -> Hashable:
         return digest, self._prefixes[promise]

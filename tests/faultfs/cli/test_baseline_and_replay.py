@@ -117,6 +117,21 @@ def test_replay_in_another_environment_is_not_a_fix(monkeypatch, capsys):
     assert replay() == 0
 
 
+def test_baseline_of_one_early_acknowledgement_does_not_hide_another():
+    def status(early, *arguments):
+        Path("s.py").write_text(
+            "def workload(root, ack):\n"
+            "    for name in 'ab':\n"
+            f"        if name in {early!r}: ack(name); (root / name).mkdir()\n"
+            "        else: (root / name).mkdir(); ack(name)\n"
+            "def check(root, acked): assert all((root / name).exists() for name in acked)\n"
+        )
+        return main(["run", "s.py", "--workers=1", "--fault=kill", "--recorder=python", *arguments])
+
+    assert status("a", "--out=known") == 1
+    assert [status(early, "--baseline=known/report.json") for early in ("a", "ab")] == [0, 1]
+
+
 @pytest.mark.parametrize(
     "start",
     [
