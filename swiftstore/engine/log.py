@@ -49,6 +49,9 @@ class Log:
         self.marked_commit = header.last_commit
         self._has_unsynced_mark = False
         self._last_fields = b""
+        # Record heads by offset: the last that was checked, and the first that was written since.
+        self._checked_head: tuple[int, bytes] | None = None
+        self._unchecked_head: tuple[int, bytes] | None = None
         self.offset = HEADER_BYTES
         self._small_streak = 0
 
@@ -74,6 +77,8 @@ class Log:
         self.offset = offset
         self._group_offset = start
         self._last_fields = fields
+        if not self._unchecked_head:
+            self._unchecked_head = start, bytes(parts[0])
         self.written_commit = self._base + ordinal
         return True
 
@@ -125,11 +130,16 @@ class Log:
             self._has_unsynced_mark = False
 
     def is_as_written(self, header: Header) -> bool:
-        """Tell whether the file is still this log, by its header and its last record's head."""
-        pieces = [log_header_piece(header)]
+        """Tell whether the file is still this log, by its header and three record heads.
+
+        The last head is not enough: it may have been written after an old copy was put back.
+        """
+        earlier = self._checked_head, self._unchecked_head
         if fields := self._last_fields:
-            pieces.append((self.offset - FIELDS.unpack(fields)[1] - HEAD_BYTES, fields))
-        return self.file.still_holds(self.size, *pieces)
+            self._checked_head = self.offset - FIELDS.unpack(fields)[1] - HEAD_BYTES, fields
+        self._unchecked_head = None
+        heads = sorted({head for head in (*earlier, self._checked_head) if head})
+        return self.file.still_holds(self.size, log_header_piece(header), *heads)
 
     def _sync_file(self) -> None:
         # `honest`: a sync after a failed one succeeds, but does not write what was lost.

@@ -77,6 +77,23 @@ def test_commits_of_a_lost_log_are_saved_in_the_page_file(harmed, tmp_path):
     assert bodies_in(tmp_path / "new") == {"q": [b"first", b"second"]}
 
 
+@pytest.mark.parametrize("is_checked_before_the_loss", [True, False])
+def test_later_commit_does_not_hide_an_overwritten_log(tmp_path, is_checked_before_the_loss):
+    data, old = tmp_path / "data", tmp_path / "old"
+    with swiftstore.open(data, **SIZES) as store:
+        store.queue("q").put(b"first")
+        store.sync()
+        shutil.copytree(data, old)
+        store.queue("q").put(b"second")
+        if is_checked_before_the_loss:
+            store.sync()
+        overwritten(LOG_FILE, data, old)
+        with pytest.raises(StorageError, match="was saved"):  # noqa: PT012 - either call may notice
+            store.queue("q").put(b"third")
+            store.sync()
+    assert bodies_in(data)["q"][:2] == [b"first", b"second"]
+
+
 # Another host
 
 
