@@ -87,7 +87,11 @@ class RealFile:
         """Trying would fill the disk for a moment, and fail the writes of other programs."""
         import shutil
 
-        usage = shutil.disk_usage(os.path.dirname(self.path))
+        try:
+            # Not its directory: the file may be a link to another disk.
+            usage = shutil.disk_usage(self.path)
+        except (PermissionError, FileNotFoundError):
+            return  # The path is out of reach, as for a daemon that has given up its rights.
         # Some file systems do not know their size, and report none.
         if usage.total and usage.free < growth_bytes:
             raise OSError(errno.ENOSPC, f"No space left on device for {growth_bytes:,} bytes")

@@ -105,6 +105,29 @@ def test_hopeless_allocation_does_not_fill_the_disk_first(fake, monkeypatch):
     assert not tried
 
 
+def test_linked_file_grows_by_the_room_on_its_own_disk(tmp_path, monkeypatch):
+    def statvfs(path):
+        free_blocks = 100 if os.path.samefile(path, tmp_path / "on the large disk") else 0
+        return os.statvfs_result((4096, 4096, 100, free_blocks, free_blocks, 0, 0, 0, 0, 255))
+
+    monkeypatch.setattr(os, "statvfs", statvfs)
+    (tmp_path / "on the large disk").touch()
+    (tmp_path / "a").symlink_to("on the large disk")
+    file = RealDisk(tmp_path).open("a")
+    file.allocate(1000)
+    assert file.size() == 1000
+    file.close()
+
+
+def test_file_grows_after_its_path_is_out_of_reach(file, monkeypatch):
+    def refuse(path):
+        raise PermissionError(errno.EACCES, "Permission denied", path)
+
+    monkeypatch.setattr(os, "statvfs", refuse)
+    file.allocate(1000)
+    assert file.size() == 1000
+
+
 def test_allocation_leaves_the_old_blocks_alone(file, monkeypatch):
     ranges = []
     monkeypatch.setattr(os, "posix_fallocate", lambda fd, *span: ranges.append(span), raising=False)
