@@ -74,6 +74,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
             warn(f"{error.filename or 'Standard input or output'}: {error.strerror or error}.")
+    except MemoryError:
+        warn("Out of memory. Allow it more, and look whether the change was made before you retry.")
     except KeyboardInterrupt:
         return INTERRUPTED
     else:

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from base64 import b64encode
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from contextlib import ExitStack
+from io import BytesIO
 from math import inf
 from typing import BinaryIO
 
@@ -28,6 +29,7 @@ from swiftstore.formats.message import (
 
 _BATCH_MESSAGES = 10_000
 _BATCH_BYTES = 16 * 2**20
+_READ_BYTES = 2**20
 
 
 def put(parser: ArgumentParser) -> options.Run:
@@ -86,7 +88,7 @@ def _put(args: Namespace) -> int:
 
 def _read_bodies(file: BinaryIO, name: str, by_line: bool) -> list[bytes]:
     limit, what = (MAX_TRANSACTION_BYTES, "put") if by_line else (MAX_MESSAGE_BYTES, "message")
-    data = file.read(limit + 1)
+    data = _read_past(file, limit)
     if len(data) > limit:
         raise TooLargeError(
             f"{name} is over the {limit >> 20} MiB that one {what} holds. Split it."
@@ -97,6 +99,20 @@ def _read_bodies(file: BinaryIO, name: str, by_line: bool) -> list[bytes]:
         raise ArgumentError(f"{name} is UTF-16, which --lines would garble. Save it as UTF-8.")
     lines = data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n").split(b"\n")
     return lines if lines[-1] else lines[:-1]
+
+
+def _read_past(file: BinaryIO, limit: int) -> bytes:
+    """Read to the end, or until there are more than `limit` bytes."""
+    # On a non-blocking pipe or terminal, only the raw stream tells a pause from the end.
+    raw, data = getattr(file, "raw", file), BytesIO()
+    while data.tell() <= limit and (part := raw.read(_READ_BYTES)) != b"":
+        if part is None:
+            import select
+
+            select.select([raw], [], [])
+        else:
+            data.write(part)
+    return data.getvalue()
 
 
 def get(parser: ArgumentParser) -> options.Run:

@@ -62,6 +62,37 @@ def test_every_command_has_help(run, command):
     assert f"usage: swiftstore {command}".encode() in run(command, "--help")
 
 
+def test_pause_in_a_non_blocking_input_is_not_its_end(run, monkeypatch):
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    os.write(writing, b"first half, ")
+
+    def send_the_rest(*_):
+        os.write(writing, b"second half")
+        os.close(writing)
+
+    monkeypatch.setattr("select.select", send_the_rest)
+    with open(reading) as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        assert main(["put", "data", "q"]) == 0
+    assert run("get", "data", "q") == b"first half, second half"
+
+
+def test_few_lines_need_little_address_space():
+    limited = ["sh", "-c", 'ulimit -v 800000; exec "$@"', "sh", *COMMAND]
+    subprocess.run([*limited, "put", "data", "q", "--lines"], input=b"a\nb\n", check=True)
+    assert bodies_in(Path("data")) == {"q": [b"a", b"b"]}
+
+
+def test_lack_of_memory_is_not_taken_for_an_empty_queue(run, monkeypatch):
+    def run_out(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(messages, "_move_batch", run_out)
+    run("put", "data", "q", "kept")
+    assert "Out of memory" in run("get", "data", "q", status=2)
+
+
 @pytest.mark.parametrize("body", [b"", b"line\r\n", bytes(range(256))], ids=range(3))
 def test_bytes_come_out_as_they_went_in(run, body):
     run("put", "data", "q", stdin=body)
