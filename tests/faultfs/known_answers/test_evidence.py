@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from faultfs.engine.counting import Covered, Distinct, mask_of
 from faultfs.engine.tally import Place, Tally
-from faultfs.report.schema import Cell, Evidence, Mode, Operation, Report, Scope, Shard
+from faultfs.report.schema import Cell, Coverage, Evidence, Mode, Operation, Report, Scope, Shard
 from faultfs.report.verdict import doubts, identity, run_key, settle
 from tests.faultfs.report.samples import case, finding
 
@@ -138,12 +138,16 @@ def test_one_cause_is_one_finding_under_its_mildest_fault(order):
 
 
 @pytest.mark.parametrize(("repeats", "verdict"), [(11, "inconclusive"), (12, "fail")])
-def test_after_a_flip_a_finding_needs_twelve_failures_in_a_row(repeats, verdict):
+@pytest.mark.parametrize("kind", ["lost", "corrupt"])
+def test_after_a_flip_a_finding_needs_twelve_failures_in_a_row(repeats, verdict, kind):
     tally = with_finding(repeats=repeats)
     tally.flips = 1
-    tally.count(PLACE, "lost")
+    tally.count(PLACE, kind)
     report = settled(tally)
-    assert (report.verdict, report.grid[0].outcome == "lost") == (verdict, verdict == "fail")
+    assert (report.verdict, report.grid[0].outcome) == (
+        verdict,
+        {"fail": kind}.get(verdict, verdict),
+    )
 
 
 @pytest.mark.parametrize("model", ["", "ext4"])
@@ -159,7 +163,7 @@ def test_a_finding_that_repeats_another_is_merged_into_it():
     for name, same_as in (("second", "first"), ("third", "absent"), ("fourth", "")):
         tally.keep(case(finding(id=name, same_as=same_as)))
     kept = {each.id: each.aliases for each in settled(tally).findings}
-    assert kept == {"first": ["second"], "third": ["third"], "fourth": []}
+    assert kept == {"first": ["second"], "third": [], "fourth": []}
 
 
 @pytest.mark.parametrize(
@@ -250,3 +254,79 @@ def test_a_grid_has_the_worst_outcome_of_each_cell():
             tally.count(PLACE, outcome, 1)
         cell = Cell(**PLACE._asdict(), outcome=worse, states=2 * index + 1)
         assert tally.report(HEADING).grid == [cell]
+
+
+def test_a_report_holds_all_that_its_tally_does():
+    first, second = sound(), Tally(exhaustive=False, recordings=2, checks_to_first_failure=3)
+    second.images.update([7, 8])
+    second.checks["safe"].update([2, 3])
+    second.models, second.devices, second.flips = ["xfs", "ext4"], ["disk"], 2
+    for tally, lost in ((first, 0), (second, 5)):
+        tally.modes = {"safe": Mode(acked_lost_max=lost, phases={"commit": 1})}
+    first.add(second)
+    first.add(Tally())
+    assert (first.checks_to_first_failure, first.exhaustive) == (4, False)
+    report = first.report(HEADING)
+    scope = replace(HEADING.scope, histories=2, distinct_states=2, models=["ext4", "xfs"])
+    assert (report.scope, report.flips) == (replace(scope, devices=["disk"]), 2)
+    assert report.modes == {"safe": Mode(states_checked=3, acked_lost_max=5, phases={"commit": 2})}
+    counts = {"kinds": 2, "kinds_tried": 2, "cuts": 3, "cuts_tried": 3}
+    assert report.coverage == [Coverage(mode="safe", fault="power", model="ext4", **counts)]
+    assert Tally.of(report).report(HEADING) == report
+
+
+@pytest.mark.parametrize("own_cuts", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second", "counts"),
+    [
+        ((0b001, 0b100), (0b010, 0), (2, 2)),
+        ((0b001, 0b100), (0, 0b010), (1, 1)),
+        ((0b001, 0b100), (0b100, 0), (2, 3)),
+        ((0b101, 0b100), (0, 0), (2, 3)),
+        ((0b001, 0), (0, 0), (1, 3)),
+    ],
+)
+def test_a_kind_is_left_out_only_if_it_was_found_absent_and_never_tried(
+    first, second, counts, own_cuts
+):
+    parts = [
+        Covered(3, tried, 1, None if own_cuts else 1, 0, absent)
+        for tried, absent in (first, second)
+    ]
+    reread = [Covered.of(part.row("", "kill", "", with_masks=True)) for part in parts]
+    for one, other in (parts, parts[::-1], reread):
+        row = one.joined(other).row("", "kill", "", with_masks=False)
+        assert (row.kinds_tried, row.kinds, Covered.of(row).kinds_possible) == (*counts, counts[1])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ({}, {}, "pass"),
+        ({}, {"causes": [["x", "a"]], "id": "other", "kind": "corrupt"}, "pass"),
+        ({"fault": "kill"}, {}, "pass"),
+        ({}, {"causes": [["a"], ["c"]]}, "fail"),
+        ({}, {"fault": "kill"}, "fail"),
+        ({"causes": []}, {}, "fail"),
+    ],
+)
+def test_a_machines_finding_is_known_only_if_all_its_causes_are(old, new, verdict):
+    causes = {"causes": [["a"], ["b"]]}
+    assert (
+        settled(with_finding(**causes | new), settled(with_finding(**causes | old))).verdict
+        == verdict
+    )
+
+
+def test_a_new_finding_never_joins_a_known_one():
+    tally = with_finding(same_as="one", causes=[["a"]])
+    tally.keep(case(finding(id="new", same_as="one", causes=[["b"]])))
+    tally.keep(case(finding(id="newer", same_as="one", causes=[["c"]])))
+    report = settled(tally, settled(with_finding(causes=[["a"]])))
+    shown = [(each.known, each.causes, each.states) for each in report.findings]
+    assert (report.verdict, shown) == ("fail", [(False, [["b"], ["c"]], 2), (True, [["a"]], 1)])
+
+
+def test_masks_pass_through_a_shards_report_unchanged():
+    covered = Covered(12, 0xA01, 12, 0xB02, 4, 0x1A0)
+    assert Covered.of(covered.row("", "kill", "", with_masks=True)) == covered

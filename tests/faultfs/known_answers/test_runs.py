@@ -19,6 +19,7 @@ from tests.faultfs.known_answers.toy import (
     Toy,
     counter,
     examined,
+    executor,
     in_memory,
     outcomes,
     report_of,
@@ -244,7 +245,10 @@ class WithOneMoreTask(Toy):
 def test_a_dead_worker_or_a_workers_doubt_gives_no_pass():
     assert says(examined(WithOneMoreTask(DIED))[0], "SIGSEGV")
     assert says(examined(WithOneMoreTask(Tally(doubts=["Why."])))[0], "Why.")
-    assert examined(WithOneMoreTask(Tally()))[0].verdict == "pass"
+    sampled, _ = examined(WithOneMoreTask(Tally(exhaustive=False)))
+    assert (sampled.verdict, sampled.scope.exhaustive) == ("pass", False)
+    sampled.shard = Shard(1, 1)
+    assert not merged(sampled).scope.exhaustive
 
 
 def test_a_failure_that_is_never_explained_gives_no_pass():
@@ -309,7 +313,8 @@ def test_shards_add_up_to_the_whole_run(script):
 
 def test_no_split_hides_a_doubt():
     first, second, third = shards(SAFE)
-    assert says(merged(first, third), "Missing: 2")
+    assert says(merged(first, third), "1 of 3 shards did not report. Missing: 2.")
+    assert merged(report_of(SAFE)).verdict == "pass"
     assert not merged(first, third).scope.exhaustive
     assert says(merged(first, second, third, third), "repeats a shard")
     assert merged(merged(first, third), second).verdict == "pass"
@@ -413,3 +418,20 @@ def test_replay_of_a_subject_that_does_not_run_is_not_fixed():
     assert replayed(Toy(UNSYNCED), raising(UsageError("Why."))) == Replayed("inconclusive", "Why.")
     with pytest.raises(KeyboardInterrupt):
         replayed(Toy(UNSYNCED), raising(KeyboardInterrupt()))
+
+
+def test_the_workers_get_the_options_and_the_subjects_limit_on_a_hang():
+    toy = Toy(SAFE)
+    toy.limit_seconds = 7
+    assert examined(toy, workers=3, scheduler="address")[0].workers == 3
+    assert (executor.scheduler, executor.limit_seconds) == ("address", 7)
+    assert examined(Toy(SAFE), workers=None)[0].workers == 1
+
+
+def test_no_round_begins_after_time_has_run_out():
+    class Unfinished(Toy):
+        def rounds(self, run):
+            yield from super().rounds(run)
+            raise AssertionError("the subject takes its search for complete")
+
+    assert not examined(Unfinished(SAFE), seconds=1)[0].scope.exhaustive

@@ -132,11 +132,17 @@ def _case(finding, cause, origin, image):
 clock = SimpleNamespace(now=0.0)
 
 
+executor = SimpleNamespace()
+"""What the last run asked of its executor."""
+
+
 def _open_executor(workers, scheduler):
-    def map_here(work, tasks, **_):
+    def map_here(work, tasks, limit_seconds=None, ordered=True):
+        executor.limit_seconds = limit_seconds
         return ((task, work(task)) for task in tasks)
 
-    return nullcontext(SimpleNamespace(workers=workers, map=map_here))
+    executor.workers, executor.scheduler, executor.map = workers, scheduler, map_here
+    return nullcontext(executor)
 
 
 _searches = {}
