@@ -1,1 +1,1 @@
-"""Bugs that nobody chose: removed syncs and mutmut's mutants, judged by the machine alone."""
+"""Bugs that nobody chose: in the store for the machine, and in the engine for its own tests."""

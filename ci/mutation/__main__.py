@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def main() -> int:
     with tempfile.TemporaryDirectory(prefix="mutation-") as scratch:
-        for package in ("swiftstore", "faultfs", "stateful", "ci"):
+        for package in ("swiftstore", "faultfs", "stateful", "ci", "tests"):
             shutil.copytree(ROOT / package, Path(scratch, package))
         Path(scratch, "setup.cfg").write_text("[mutmut]\nsource_paths=swiftstore\n")
         command = [sys.executable, "-m", "ci.mutation.cli", str(Path.cwd()), *sys.argv[1:]]

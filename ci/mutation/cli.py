@@ -1,6 +1,7 @@
-"""Removes each sync of the store in turn, and tries mutmut's mutants. The machine is the judge.
+"""Puts bugs into the store, for the machine to find, and into the code that judges and tallies,
+for the known-answer tests to find.
 
-It exits 1 if a survivor is not explained in ci/mutation/survivors.toml.
+It exits 1 if a survivor is not explained in ci/mutation/survivors.toml or judging_survivors.toml.
 """
 
 import argparse
@@ -16,9 +17,10 @@ from typing import NamedTuple
 
 from ci.mutation.campaign import Campaign, UnsoundError
 from ci.mutation.judge import HANG, NO_IMPORT, Kill
-from ci.mutation.mutants import Mutant, mutmut_mutants, sync_removals
+from ci.mutation.known_answers import KnownAnswers
+from ci.mutation.mutants import Mutant, judging_mutants, mutmut_mutants, sync_removals
 from faultfs.cli.options import DEFAULT_OUT
-from faultfs.processes.pool import open_executor
+from faultfs.processes.pool import Died, Executor, open_executor
 
 UNEXPLAINED = "UNEXPLAINED"
 _MEMORY_BYTES = 2 * 2**30
@@ -31,11 +33,12 @@ class Part(NamedTuple):
 
 
 PARTS = {"syncs": Part(sync_removals, 360, False), "mutmut": Part(mutmut_mutants, 180, True)}
+JUDGING = "judging"
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m ci.mutation", description=__doc__)
-    parser.add_argument("part", nargs="?", choices=PARTS, help="both by default")
+    parser.add_argument("part", nargs="?", choices=[*PARTS, JUDGING], help="all by default")
     parser.add_argument("--examples", type=int, metavar="N", help="the most for one mutant")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--only", type=re.compile, metavar="REGEX", help="in the mutant's name")
@@ -52,8 +55,10 @@ def main(caller: Path, argv: list[str]) -> int:
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     explained = True
     with open_executor(args.workers) as executor:
+        if args.part in (None, JUDGING):
+            explained &= _judging(executor, args.only)
         campaign = Campaign(path, args.seed, executor)
-        for name in [args.part] if args.part else PARTS:
+        for name in (name for name in PARTS if args.part in (None, name)):
             part = PARTS[name]
             mutants = [m for m in part.mutants() if not args.only or args.only.search(m.name)]
             if not mutants:
@@ -68,13 +73,34 @@ def main(caller: Path, argv: list[str]) -> int:
     return 0 if explained else 1
 
 
-def summarise(mutants: Sequence[Mutant], kills: Mapping[str, Kill]) -> bool:
+def _judging(executor: Executor, only: re.Pattern[str] | None) -> bool:
+    tests = KnownAnswers()
+    if failed := tests.learn():
+        sys.exit(f"With no mutant, {failed} fails. Mend that first.")
+    mutants = [mutant for mutant in judging_mutants() if not only or only.search(mutant.name)]
+    if not mutants:
+        return True
+    kills = {}
+    results = executor.map(tests.failure, mutants, ordered=False)
+    for done, (mutant, cause) in enumerate(results, 1):
+        if cause:
+            kills[mutant.name] = Kill(0, HANG if isinstance(cause, Died) else cause)
+        else:
+            print(f"{done} of {len(mutants)}, alive: {mutant.name}", file=sys.stderr, flush=True)
+    print(f"\n{JUDGING}: {len(tests)} known-answer tests")
+    return summarise(mutants, kills, "judging_survivors.toml")
+
+
+def summarise(
+    mutants: Sequence[Mutant], kills: Mapping[str, Kill], readings: str = "survivors.toml"
+) -> bool:
     """Print the counts and the survivors, and return whether each of those is explained."""
     causes = Counter(kills[mutant.name].cause for mutant in mutants if mutant.name in kills)
     hangs, unloadable = causes.pop(HANG, 0), causes.pop(NO_IMPORT, 0)
-    kinds = {mutant.name: kind_of(mutant) for mutant in mutants if mutant.name not in kills}
+    patterns = tomllib.loads(Path(__file__).with_name(readings).read_text())
+    kinds = {m.name: kind_of(m, patterns) for m in mutants if m.name not in kills}
     print(f"{len(mutants)} mutants, {len(kinds)} survived")
-    print(f"killed by a finding: {causes.total()} {dict(causes.most_common())}")
+    print(f"killed by a failure: {causes.total()} {dict(causes.most_common(12))}")
     print(f"killed by a hang: {hangs}\nkilled by an import failure: {unloadable}")
     for kind, count in Counter(kinds.values()).most_common():
         print(f"\n{kind}: {count}")
@@ -82,8 +108,7 @@ def summarise(mutants: Sequence[Mutant], kills: Mapping[str, Kill]) -> bool:
     return UNEXPLAINED not in kinds.values()
 
 
-def kind_of(mutant: Mutant) -> str:
-    readings = tomllib.loads(Path(__file__).with_name("survivors.toml").read_text())
+def kind_of(mutant: Mutant, readings: Mapping[str, list[str]]) -> str:
     for kind, patterns in readings.items():
         if any(re.search(pattern, mutant.name) for pattern in patterns):
             return kind

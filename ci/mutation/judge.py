@@ -27,7 +27,7 @@ class Kill(Struct, frozen=True):
     """The guarantee that was broken, `HANG` or `NO_IMPORT`."""
 
 
-class _Hung(BaseException):
+class Hung(BaseException):
     pass
 
 
@@ -74,9 +74,9 @@ class Judge:
             except (SyntaxError, TypeError):
                 return NO_IMPORT
             try:
-                with _cpu_limit():
+                with cpu_limit(_HANG_CPU_SECONDS):
                     witness = first_failure(self._job, example)
-            except _Hung:
+            except Hung:
                 return HANG
             except FaultfsError:
                 return None
@@ -88,13 +88,13 @@ def _halves(group: Sequence[Mutant]) -> list[Sequence[Mutant]]:
 
 
 @contextmanager
-def _cpu_limit() -> Iterator[None]:
+def cpu_limit(seconds: float) -> Iterator[None]:
     def stop(*_: object) -> NoReturn:
-        raise _Hung
+        raise Hung
 
     signal.signal(signal.SIGPROF, stop)
     # It repeats, since an exception that lands in a garbage collector callback is dropped.
-    signal.setitimer(signal.ITIMER_PROF, _HANG_CPU_SECONDS, 0.1)
+    signal.setitimer(signal.ITIMER_PROF, seconds, 0.1)
     try:
         yield
     finally:

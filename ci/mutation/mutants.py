@@ -8,19 +8,35 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher, ndiff
+from itertools import filterfalse
 from pathlib import Path
 from pkgutil import resolve_name
+from textwrap import indent
+from types import FunctionType
 from typing import Any, Self
 
+import faultfs
 import swiftstore
 
 STORE = Path(swiftstore.__file__).parent
+HARNESS = Path(faultfs.__file__).parent
 MUTATED = (
     *("engine.log", "recovery.logscan", "recovery.tail", "recovery.headers", "engine.storage"),
     *("engine.cache", "engine.pages", "engine.pipeline"),
 )
 # The pipeline's other part is admission: tickets, room and the wording of failures.
 _LOG_MANAGER = re.compile(r"log|sync|interval|acknowledge|checkpoint")
+JUDGING = {
+    **dict.fromkeys(("engine.judge", "engine.sweep", "engine.tally", "engine.counting"), ""),
+    **dict.fromkeys(("engine.replay", "engine.merge", "engine.wrecks"), ""),
+    **dict.fromkeys(("report.verdict", "report.baseline"), ""),
+    "program.judge": r"^(?!_diff|_changes_nothing)",
+    "engine.run": r"^(?!.*(_show_progress|_first_failure_text))",
+    # The rest of these two shrinks and words a failure that is already in the tally.
+    "engine.causes": r"\.(__bool__|add|_group|find|_settle_hangs|_worst|_is_steady)$",
+    "engine.findings": r"^confirm$|Explainer\.(explain|_case)$",
+}
+"""The modules of faultfs that judge and tally, each with a pattern for its functions that do."""
 _SYNC = re.compile(r"(^|_)(f|fdata)?sync(_|$)")
 _SWAPPED = ("__code__", "__defaults__", "__kwdefaults__")
 
@@ -28,7 +44,7 @@ _SWAPPED = ("__code__", "__defaults__", "__kwdefaults__")
 @dataclass(frozen=True)
 class Mutant:
     function: str
-    """Below the `swiftstore` package, such as `engine.log:Log.sync`."""
+    """Below the `swiftstore` package, such as `engine.log:Log.sync`, or else in `faultfs.`."""
     change: str
     original: str
     """That function's source."""
@@ -46,6 +62,12 @@ class Mutant:
         )
 
     @property
+    def texts(self) -> tuple[str, str]:
+        """The replaced lines and their replacement, each on one line."""
+        old = self.original.splitlines()[self.lines.start : self.lines.stop]
+        return " ".join(" ".join(old).split()), " ".join(" ".join(self.replacement).split())
+
+    @property
     def name(self) -> str:
         """It has no line number, so it outlasts edits elsewhere."""
         return f"{self.function}: {self.change}"
@@ -60,15 +82,29 @@ def applied(mutants: Iterable[Mutant]) -> Iterator[None]:
         lines[mutant.lines.start : mutant.lines.stop] = mutant.replacement
     with ExitStack() as stack:
         for name, lines in sources.items():
-            found = resolve_name(f"swiftstore.{name}")
-            function = inspect.unwrap(getattr(found, "__func__", found))
-            defined: dict[str, Any] = {}
-            exec(_text(_parsed("\n".join(lines))), function.__globals__, defined)
+            found = resolve_name(name if name.startswith("faultfs.") else f"swiftstore.{name}")
+            function = inspect.unwrap(getattr(found, "__func__", getattr(found, "fget", found)))
+            mutated = _compiled(_text(_parsed("\n".join(lines))), function)
             # Swapping the code, not the function, also reaches those who have imported it.
             for part in _SWAPPED:
                 stack.callback(setattr, function, part, getattr(function, part))
-                setattr(function, part, getattr(defined[function.__name__], part))
+                setattr(function, part, getattr(mutated, part))
         yield
+
+
+def _compiled(source: str, original: FunctionType) -> Any:
+    defined: dict[str, Any] = {}
+    if (
+        original.__code__.co_freevars
+    ):  # a method that calls `super`, and so has a cell for its class
+        exec(
+            f"class Owner:\n{indent(source, '    ')}\n        __class__",
+            original.__globals__,
+            defined,
+        )
+        return vars(defined["Owner"])[original.__name__]
+    exec(source, original.__globals__, defined)
+    return defined[original.__name__]
 
 
 def sync_removals() -> list[Mutant]:
@@ -95,16 +131,75 @@ def _without_each_sync(name: str, function: ast.FunctionDef) -> Iterator[Mutant]
 
 def mutmut_mutants() -> list[Mutant]:
     """What `mutmut run` would make. Its own runner is for test suites, and is not used."""
-    return _numbered(mutant for module in MUTATED for mutant in _mutants_of(module))
+    found: list[Mutant] = []
+    for module in MUTATED:
+        code = (STORE / f"{module.replace('.', '/')}.py").read_text()
+        found += _mutants_of(module, code, _LOG_MANAGER if module == "engine.pipeline" else "")
+    return _numbered(found)
 
 
-def _mutants_of(module: str) -> Iterator[Mutant]:
+def judging_mutants() -> list[Mutant]:
+    """mutmut's mutants of `JUDGING`, and that code without each statement that has an effect."""
+    found: list[Mutant] = []
+    for module, wanted in JUDGING.items():
+        code = (HARNESS / f"{module.replace('.', '/')}.py").read_text()
+        # mutmut passes over what has a decorator, which stays in place around the swapped code.
+        code = re.sub(r"(?m)^ *@(property|staticmethod|dataclass).*$", "", code)
+        mutants = filterfalse(_rewords, _mutants_of(f"faultfs.{module}", code, wanted))
+        found += map(_closely_named, mutants)
+        for name, function in _functions(ast.parse(code)):
+            if re.search(wanted, name):
+                found += _without_each_effect(f"faultfs.{module}:{name}", function)
+    return _numbered(found)
+
+
+def _closely_named(mutant: Mutant) -> Mutant:
+    """By the words that change, since one statement can hold both wording and evidence."""
+    old, new = (re.findall(r"\w+|\W", text) for text in mutant.texts)
+    start = _shared_count(old, new)
+    end = _shared_count(old[start:][::-1], new[start:][::-1])
+    removed, added = ("".join(words[start : len(words) - end]) for words in (old, new))
+    before, after = "".join(old[:start])[-24:], "".join(old[len(old) - end :])[:12]
+    return replace(mutant, change=f"{before}«{removed[:40]}→{added[:40]}»{after}".strip())
+
+
+def _shared_count(old: list[str], new: list[str]) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
+
+
+def _rewords(mutant: Mutant) -> bool:
+    """Whether it only changes the letters of a sentence."""
+    old, new = mutant.texts
+    is_alike = old.lower() == new.replace("XX", "").lower()
+    pairs = zip(old.split('"'), new.split('"'), strict=False)
+    return is_alike and all(" " in before for before, after in pairs if before != after)
+
+
+def _without_each_effect(name: str, function: ast.FunctionDef) -> Iterator[Mutant]:
+    """A doubt or a failure is mostly dropped by a line that is missing."""
+    original = _text(function)
+    for parent in ast.walk(function):
+        for block in (getattr(parent, part, None) for part in ("body", "orelse", "finalbody")):
+            for index, statement in enumerate(block) if isinstance(block, list) else ():
+                is_text = isinstance(getattr(statement, "value", None), ast.Constant)
+                if isinstance(statement, ast.AugAssign | ast.Raise) or (
+                    isinstance(statement, ast.Expr) and not is_text
+                ):
+                    assert isinstance(block, list)
+                    # A generator must stay one, so the statement is kept but never reached.
+                    block[index] = ast.If(ast.Constant(False), [statement], [])
+                    change = f"no {' '.join(ast.unparse(statement).split())}"
+                    mutated = _text(function)
+                    block[index] = statement
+                    yield Mutant.between(name, change, original, mutated)
+
+
+def _mutants_of(module: str, code: str, wanted: str | re.Pattern[str]) -> Iterator[Mutant]:
     from mutmut.mutation.file_mutation import create_mutations
 
-    path = STORE / f"{module.replace('.', '/')}.py"
-    code = path.read_text()
     functions = list(_functions(ast.parse(code)))
-    tree, mutations, _, _ = create_mutations(str(path), code)
+    tree, mutations, _, _ = create_mutations(module, code)
     for mutation in mutations:
         owner, span = mutation.contained_by_top_level_function, mutation.source_span
         inside = [
@@ -115,7 +210,7 @@ def _mutants_of(module: str) -> Iterator[Mutant]:
         if not (owner and inside):
             continue
         ((name, original),) = inside
-        if module == "engine.pipeline" and not _LOG_MANAGER.search(name):
+        if not re.search(wanted, name):
             continue
         mutated: Any = owner.deep_replace(mutation.original_node, mutation.mutated_node)
         before, after = tree.code_for_node(owner), tree.code_for_node(mutated)
