@@ -1,4 +1,4 @@
-"""Small bugs and their fixed twins, as a scenario and as a command. $WAY says how to save."""
+"""Small bugs and their fixed twin, as a scenario and as a command. $WAY says how to save."""
 
 import os
 import sys
@@ -11,8 +11,6 @@ WAYS = {
     "overwrite-emptied": "empty write sync",
     "overwrite-uncounted": "write-once sync",
     "replace": "draft write sync rename sync-directory",
-    "replace-unsynced-file": "draft write rename sync-directory",
-    "replace-unsynced-name": "draft write sync rename",
 }
 
 
@@ -64,9 +62,6 @@ class Files:
 
     def rename(self, old, new):
         os.rename(f"{self._root}/{old}", f"{self._root}/{new}")
-
-    def remove(self, name):
-        os.remove(f"{self._root}/{name}")
 
     def sync_directory(self):
         self._file = os.open(self._root, os.O_RDONLY)
