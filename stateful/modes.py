@@ -33,7 +33,7 @@ def modes_at(settings: Settings) -> dict[str, Mode]:
     delay_ms, log_bytes = settings.group_commit_delay or _DELAY_MS, settings.checkpoint_size
     # A checkpoint begins once the log has passed its size, so one more group can lie beyond that.
     most = f"{log_bytes:,} bytes of log, or {log_bytes // RECORD_HEAD_BYTES:,} commits"
-    none = "No acknowledged commit: 0 bytes."
+    none = "Nothing acknowledged: 0 commits, 0 bytes."
     return {
         "force-sync": Mode(_NO_LOSS, setting='force-sync="true"', bound=none),
         "group-commit": Mode(

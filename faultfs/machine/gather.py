@@ -175,7 +175,9 @@ class Gatherer:
             tally.evidence[f"model {spec.model}"] = _SEEN
         self._lost(swept.commits_lost_max)
         for guarantee, steps in swept.allowed.items():
-            by_power = spec.fault == "power" and "power" in self.job.faults
+            # A kill in the recovery from a power loss finds gone what that loss has taken.
+            crashes = (step.cut.crash.fault for step in steps() if step.cut)
+            by_power = "power" in crashes and "power" in self.job.faults
             tally.count(
                 Place(runner.mode, "power" if by_power else fault, "", guarantee), "allowed"
             )

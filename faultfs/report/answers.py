@@ -67,7 +67,9 @@ def _answer(report: Report, cells: list[Cell], findings: list[Finding], lost: in
         clauses.append("the check failed with no crash at all")
     for outcome, phrase in _HARMS.items():
         faults = [fault for fault in by_fault if by_fault[fault] == outcome]
-        if named := [fault_in_sentence(f) + _only_on(cells, f, outcome) for f in faults]:
+        if outcome == "inconclusive" and len(faults) > _MAX_NAMED_FAULTS:
+            clauses.append(phrase.format(counted(len(faults), "fault")))
+        elif named := [fault_in_sentence(f) + _only_on(cells, f, outcome) for f in faults]:
             clauses.append(phrase.format(listed(named, "or")))
     if overall == "allowed" and lost:
         clauses.append(f"the worst state of this run lost {counted(lost, 'commit')}")

@@ -1,7 +1,7 @@
 """What a run covered, of how much, and what it left out."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from faultfs.faults import rank
@@ -92,7 +92,16 @@ def not_tested(report: Report) -> list[str]:
     states = _states_by_fault(report)
     if missed := [fault_name(fault) for fault in report.scope.faults if not states[fault]]:
         items.append(f"{listed(missed)} (no state reached)")
-    return list(dict.fromkeys(map(line, [*items, *_never_evaluated(report)])))
+    return _joined(dict.fromkeys(map(line, [*items, *_never_evaluated(report)])))
+
+
+def _joined(items: Iterable[str]) -> list[str]:
+    """Items that end in the same clause, such as `which never ran`, share it."""
+    heads: dict[tuple[str, str], list[str]] = {}
+    for item in items:
+        head, comma, clause = item.partition(", which ")
+        heads.setdefault((comma + clause, "" if comma else head), []).append(head)
+    return [listed(names) + clause for (clause, _), names in heads.items()]
 
 
 def _never_evaluated(report: Report) -> list[str]:

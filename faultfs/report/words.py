@@ -90,7 +90,7 @@ def fault_meaning(fault: str) -> str:
 
 
 def site(text: str) -> str:
-    """A source line. Recorders join it to its caller with `<`."""
+    """A source line. Reports of format 1 join it to its caller with `<`."""
     return line(text, 200).replace(" < ", ", called from ")
 
 

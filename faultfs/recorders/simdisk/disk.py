@@ -41,7 +41,9 @@ class _Process:
         frames = [frame]
         if frame.f_back and not frame.f_back.f_globals.get("__name__", "").startswith("faultfs."):
             frames.append(frame.f_back)
-        return " < ".join(f"{os.path.basename(f.f_code.co_filename)}:{f.f_lineno}" for f in frames)
+        return ", called from ".join(
+            f"{os.path.basename(f.f_code.co_filename)}:{f.f_lineno}" for f in frames
+        )
 
     def sync(self, inode: int, kind: Literal["fsync", "fdatasync"]) -> None:
         outcome = self.injector.outcome(Call("sync"), inode)

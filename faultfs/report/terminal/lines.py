@@ -41,7 +41,9 @@ def labelled(rows: Sequence[tuple[str, str]], width: int, key: str = "quiet") ->
     )
     margin = margin or 2 * any(label for label, _ in rows)
     lines: list[Line] = []
-    for label, text in rows:
+    for at, (label, text) in enumerate(rows):
+        if at and label == rows[at - 1][0]:
+            label = ""
         if len(label) > _MAX_LABEL_CHARS:
             lines.append([(f"  {label}", key)])
             label = ""

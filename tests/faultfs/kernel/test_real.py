@@ -209,7 +209,13 @@ def test_a_simulated_disks_crash_is_sought_by_playing_its_calls():
 
 
 def test_a_machines_case_is_confirmed(tmp_path, capsys):
-    argv = ["verify", "--plant=no-log-sync", "--mode=force-sync", "--fault=power", "--examples=3"]
+    argv = [
+        "verify",
+        "--plant=ack-before-sync",
+        "--mode=force-sync",
+        "--fault=power",
+        "--examples=3",
+    ]
     assert cli.main([*argv, "--workers=1", f"--out={tmp_path}"]) == cli.FINDING
     lost = next(found for found in load_report(tmp_path).findings if found.kind == "lost")
     assert cli.main(["confirm", str(tmp_path / lost.case), "--states=200"]) == cli.FINDING

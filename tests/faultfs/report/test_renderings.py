@@ -46,7 +46,7 @@ def test_a_finding_can_be_read_without_the_manual():
         "expected a: [#1]",
         "recovered a: []",
         "kernel reproduced on ext4, kernel 6.1",
-        "kernel allowed by the model, not reproduced on xfs, kernel 6.1",
+        "allowed by the model, not reproduced on xfs, kernel 6.1",
         "fix Sync `page.db` before the header at checkpoint.py:41.",
         f"power loss {FAULTS['power'].meaning}",
         "faultfs replay '/my report/a.json'",
@@ -126,7 +126,7 @@ def test_a_failure_opens_with_every_finding_and_its_fix(render):
 @TEXT_RENDERINGS
 def test_a_planted_bug_a_cap_and_a_doubt_stand_beside_the_verdict(render):
     changes = {"planted": "no-sync-bug", "caps": ["Nine causes."], "inconclusive": ["No time."]}
-    start = flat(render, verify_report(finding(), flips=2, **changes))[:400]
+    start = flat(render, verify_report(finding(), flips=2, **changes)).partition("FAILED")[0]
     assert all(text in start for text in ("no-sync-bug", "Nine causes.", "No time.", "2 times"))
 
 
@@ -298,6 +298,12 @@ def test_a_fault_that_was_asked_for_and_not_reached_is_listed_as_not_tested():
     report = verify_report(finding())
     report.grid = [cell for cell in report.grid if cell.fault != "eio"]
     assert "not tested 4 KiB sectors; I/O error (no state reached)" in rows(report_text(report))
+
+
+def test_what_was_left_out_for_one_reason_gives_it_once():
+    report = verify_report()
+    report.scope.not_tested = ["a(), which never ran", "sectors", "b(), which never ran"]
+    assert "not tested a() and b(), which never ran; sectors" in rows(report_text(report))
 
 
 def test_a_mode_that_a_failing_run_did_not_finish_gets_no_clean_answer():
