@@ -6,6 +6,7 @@ import pytest
 
 import faultfs
 from faultfs.explore import Crash
+from faultfs.explore.state import Fate
 from faultfs.machine.search import reproduce
 from faultfs.machine.steps import OPEN, Cut, Step
 from faultfs.machine.target import load_machine
@@ -34,21 +35,23 @@ def test_an_adapter_has_at_most_25_lines(path):
 
 
 @pytest.mark.parametrize(
-    ("target", "mode", "faults"),
-    [
-        ("sqlite_map.py:SQLite", "EXTRA", ["kill", "power"]),
-        ("lmdb_map.py:Lmdb", "default", ["kill", "power"]),
-        pytest.param(
-            "redis_map.py:Redis", "default", ["kill"], marks=pytest.mark.needs("redis-server")
-        ),
-    ],
+    ("target", "mode"), [("sqlite_map.py:SQLite", "EXTRA"), ("lmdb_map.py:Lmdb", "default")]
 )
-def test_a_sound_store_passes(target, mode, faults):
+def test_a_sound_store_passes(target, mode):
     parts = {"max_steps": 5, "weights": {"put_many": 0}, "__module__": __name__}
     machine = type("Short", (load_machine(f"{STORES}/{target}"),), parts)
-    report, _ = examine(machine, Options(modes=[mode], faults=faults, models=["posix"], examples=1))
+    options = Options(modes=[mode], faults=["kill", "power"], models=["posix"], examples=1)
+    report, _ = examine(machine, options)
     assert (report.verdict, report.inconclusive) == ("pass", [])
     assert report.states_checked > 1
+
+
+@pytest.mark.needs("redis-server")
+def test_redis_keeps_its_writes_through_a_kill_but_serves_a_value_with_a_lost_sector():
+    torn = Cut(Crash("power", 0, "ext4", fates={-2: Fate(kept=0b11111011)}), 2)
+    steps = put(b"a", 1, cut=KILL), put(b"b", 3000, cut=torn)
+    kind, recovered = failure("redis_map.py:Redis", steps)
+    assert (kind, recovered[:4], "b'a'" in recovered) == ("corrupt", "b'b'", False)
 
 
 def test_leveldb_loses_a_synced_put_after_a_disk_that_fills_and_is_freed():
