@@ -22,6 +22,7 @@ from stateful.observation import Observation, observe, require_reported, served_
 from stateful.phases import PHASES, marking
 from stateful.public import OpenStore, PublicDriver
 from stateful.public_rules import PublicRules
+from stateful.threaded import ThreadedStoreMachine
 from stateful.upkeep import Upkeep
 from swiftstore import Counters, DamageError, Engine, Settings, StorageError, StoreError
 
@@ -36,6 +37,7 @@ class SwiftStoreMachine(PublicRules, DepthRules):
     phases = PHASES
     errors = (StoreError, OSError)
     timeout_seconds = 20  # the largest steps take half a second, and a busy host far longer
+    companions: ClassVar[Mapping[type[Any], float]] = {ThreadedStoreMachine: 1 / 3}
     notes = ("It is SwiftStore that was tested, not SwiftMQ.", DAMAGE_LIMIT)
     weights: ClassVar[Mapping[str, float]] = {
         "put": 5,

@@ -146,7 +146,8 @@ class _Example:
         name = names[index]
         if job.machine.threaded:
             self._many_schedules()
-            if turn >= fewest_examples(job) and turn % _TURNS_BETWEEN_SWEEPS:
+            is_companion = self._number > FIRST_LONG_EXAMPLE  # its share has no time for a sweep
+            if is_companion or (turn >= fewest_examples(job) and turn % _TURNS_BETWEEN_SWEEPS):
                 return
         if self._gatherer.phases and round_ == 1 and name != "again" and names.index(name) == index:
             self._in_every_phase(name, tours)

@@ -171,6 +171,8 @@ class MachineSubject(Subject):
         else:  # a companion cannot make up for what the machine itself has not reached
             result.tally.coverage.clear()
             result.tally.evidence.clear()
+            # One case of a loss that the mode allows is enough, and each costs a shrink.
+            result.suspects = [s for s in result.suspects if s.witness.outcome.kind != "allowed"]
         run.tally.add(result.tally)
         self._cut_points += result.cut_points
         if self.example_count <= _MAX_STATISTICS:

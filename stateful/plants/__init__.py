@@ -1,7 +1,9 @@
 """Bugs known from real stores, each a small edit of ours. The store holds no switch for them."""
 
-from stateful.plants import depth, disk_errors, log, pages, real_disk, upkeep
+from stateful.plants import depth, disk_errors, log, pages, real_disk, threads, upkeep
 
-PLANTS = (
-    log.PLANTS | pages.PLANTS | disk_errors.PLANTS | upkeep.PLANTS | real_disk.PLANTS | depth.PLANTS
-)
+PLANTS = {
+    name: plant
+    for module in (log, pages, disk_errors, upkeep, real_disk, depth, threads)
+    for name, plant in module.PLANTS.items()
+}

@@ -2,7 +2,7 @@ import pytest
 
 from faultfs.machine.verify import Options, examine
 from stateful.machines import SwiftStoreMachine
-from stateful.plants import PLANTS
+from stateful.plants import PLANTS, threads
 from stateful.plants.edits import Edit, bug
 from swiftstore.formats.layout import round_to_block
 
@@ -28,7 +28,7 @@ def findings_of(plant):
     return examine(SwiftStoreMachine, options)[0].findings
 
 
-@pytest.mark.parametrize("name", PLANTS)
+@pytest.mark.parametrize("name", [name for name in PLANTS if name not in threads.PLANTS])
 def test_a_planted_bug_is_found_and_shrunk(name, monkeypatch):
     for rule in RARE_RULES.get(name, ()):
         monkeypatch.setitem(SwiftStoreMachine.weights, rule, 30)
@@ -53,3 +53,9 @@ def test_an_edit_that_uses_a_name_unknown_to_its_module_is_an_error():
     plant = bug("", Edit("formats.layout:round_to_block", "return", "return MOVED +"))
     with pytest.raises(LookupError, match="does not know MOVED"), plant.apply():
         pass
+
+
+@pytest.fixture(autouse=True)
+def without_threads(monkeypatch):
+    """test_threaded.py has the bugs that need them."""
+    monkeypatch.setattr(SwiftStoreMachine, "companions", {})

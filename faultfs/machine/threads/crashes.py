@@ -8,6 +8,8 @@ from faultfs.explore import Crash, PowerLoss, Space
 from faultfs.explore.deviations import Deviations
 from faultfs.trace.operations import Ack, Sync, Write
 
+_STRANDED_WEIGHT = 20
+
 
 def few_crashes(space: Space, cuts: range, count: int, random: Random) -> Iterator[Crash]:
     """The last cut, random ones, and the acknowledgements at which the most is not yet synced."""
@@ -22,13 +24,17 @@ def few_crashes(space: Space, cuts: range, count: int, random: Random) -> Iterat
 
 def _risky_cuts(space: Space, cuts: range, random: Random) -> list[int]:
     """Between two syncs, losing all leaves the same files, and the last promise is the hardest."""
-    unsynced, syncs, last_acks = Counter[int](), 0, {}
+    unsynced, syncs, failed_sync, last_acks = Counter[int](), 0, 0, {}
     for cut, op in enumerate(space.trace.ops, 1):
         if isinstance(op, Write):
             unsynced[op.inode] += 1
         elif isinstance(op, Sync):
             syncs += 1
             unsynced[op.inode] *= op.failed
-        elif isinstance(op, Ack) and cut in cuts and unsynced.total():
-            last_acks[syncs] = max(unsynced.values()) * random.uniform(1, 2), cut
+            failed_sync = syncs if op.failed else failed_sync
+        elif isinstance(op, Ack) and cut in cuts and (unsynced.total() or failed_sync):
+            # No later sync writes what a failed one lost, but a checkpoint soon replaces it.
+            stranded = _STRANDED_WEIGHT / (1 + syncs - failed_sync) if failed_sync else 0
+            risk = max(unsynced.values(), default=0) * random.uniform(1, 2) + stranded
+            last_acks[syncs] = risk, cut
     return [cut for _, cut in sorted(last_acks.values(), reverse=True)]
