@@ -52,6 +52,10 @@ _CHECK_REPAIRS = (
     "If it rightly repairs whatever it finds, say so with --check-repairs or "
     "@faultfs.checks.repairs_everything."
 )
+_READ_FAILS = (
+    "`read` fails on the uncrashed files at an acknowledgement. To see why, run with --fault kill "
+    "and no --focus."
+)
 
 
 def examine(
@@ -128,6 +132,8 @@ class ProgramSubject(Subject):
         if isinstance(self.judge, ReadJudge):
             self.judge.deadline = run.search_by
             tally.doubts += self.judge.learn()
+            if None in self.judge.learned and (self.options.focus or not self.options.crash_faults):
+                tally.doubts.append(_READ_FAILS)  # otherwise the search comes to those files
         self._causes = Causes(self.judge, tally)
         self._lanes = self.lanes()
         self._sweep = Sweep(self.judge, self._lanes, tally, self._causes.add, run.options.shard)
@@ -189,7 +195,8 @@ class ProgramSubject(Subject):
             if chosen.first:
                 yield chosen
             else:
-                tally.untested.append(f"{fault}: the workload has no call that it can hit")
+                within = " within --focus" * bool(options.focus)
+                tally.untested.append(f"{fault}: the workload has no call{within} that it can hit")
         runs: list[Literal["check", "resume"]] = []
         if RECOVERY in options.all_faults:
             runs.append("check")

@@ -226,7 +226,9 @@ class _Rerun:
         judge = RestartJudge(self._workspace, space.trace)
         place = self._rerun.place._replace(model=crash.model)
         lanes = [Lane(place, space, Listed(space, [crash]))]
-        self._sweep(Causes(judge, self._tally), lanes, Origin(example=self._rerun.number))
+        causes = Causes(judge, self._tally)
+        self._sweep(causes, lanes, Origin(example=self._rerun.number))
+        self._tally.flips += not causes  # it has just failed on these very files
 
     def _sweep(self, causes: Causes, lanes: list[Lane], origin: Origin) -> None:
         try:

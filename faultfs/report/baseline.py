@@ -34,10 +34,19 @@ def _hides(old: Finding, new: Finding, baseline: Report) -> bool:
     if baseline.format > 1:
         # A failure that was never traced to a file may be any cause at all.
         is_traced = bool(new.file) or not new.cut_short
-        return is_traced and old.file == new.file and _cause(old) == _cause(new)
+        is_same = old.file == new.file and _cause(old) == _cause(new)
+        return is_traced and is_same and not _has_spread(new, baseline)
     if {old.id, _cause(old), *old.aliases}.isdisjoint([new.id, _cause(new), *new.aliases]):
         return False
     return baseline.command != "run" or _names(old, new.file)
+
+
+def _has_spread(new: Finding, baseline: Report) -> bool:
+    """Whether it now breaks a model that the baseline has shown to be sound."""
+    if baseline.command != "run" or baseline.shard:  # which saw only a part of the states
+        return False
+    sound = {(c.mode, c.fault, c.model) for c in baseline.grid if c.outcome == "pass"}
+    return any((new.mode, new.fault, model) in sound for model in new.models)
 
 
 def _cause(finding: Finding) -> str:

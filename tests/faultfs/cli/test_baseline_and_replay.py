@@ -14,6 +14,7 @@ from faultfs.engine.case import Case
 from faultfs.program import Options, Program
 from faultfs.program.cases import CaseMaker
 from faultfs.report.folder import load_report
+from faultfs.report.verdict import settle
 
 pytestmark = pytest.mark.needs("strace")
 
@@ -115,6 +116,18 @@ def test_replay_in_another_environment_is_not_a_fix(monkeypatch, capsys):
     monkeypatch.setenv("UNRELATED_TO_THE_SCENARIO", "1")
     Path("s.py").write_text(Path("s.py").read_text().replace('== "hunter2"', ""))
     assert replay() == 0
+
+
+def test_baseline_does_not_hide_a_cause_on_a_model_that_it_showed_to_be_sound():
+    assert run(CACHE_RENAMED, "--model=posix", "--fault=power", "--out=known") == 1
+    known = load_report(Path("known/report.json"))
+    report = load_report(Path("known/report.json"))
+    settle(report, known)
+    assert report.verdict == "pass"
+    for cell in known.grid:
+        cell.outcome = "pass" if cell.model == "ext4" else cell.outcome
+    settle(report, known)
+    assert report.verdict == "fail"
 
 
 def test_baseline_of_one_early_acknowledgement_does_not_hide_another():

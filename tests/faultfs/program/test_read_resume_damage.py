@@ -204,6 +204,27 @@ def test_program_that_cannot_start_again_is_a_finding():
     assert "FileExistsError" in finding.error
 
 
+def test_resume_that_fails_only_once_gives_no_pass(tmp_path):
+    def resume(root, ack):
+        if (root / "draft").exists() and not (tmp_path / "failed").exists():
+            (tmp_path / "failed").touch()
+            raise RuntimeError
+        (root / "other").touch()
+
+    report = run(replace_safely, text, old_file, reads=True, resume=resume, faults=("kill",))
+    assert (report.verdict, report.flips) == ("inconclusive", 1)
+
+
+def test_read_that_fails_at_an_acknowledgement_gives_no_pass_under_any_fault():
+    def workload(root, ack):
+        (root / "file").unlink()
+        ack("removed")
+        overwrite(root, ack)
+
+    report = run(workload, _strict, old_file, reads=True, faults=("damage",), states=5)
+    assert "fails on the uncrashed files" in doubts(report)[0]
+
+
 def test_resume_that_never_works_is_the_users_error():
     with pytest.raises(UsageError, match="resume fails"):
         run(replace_safely, text, old_file, reads=True, resume=lambda root, ack: 1 / 0)
