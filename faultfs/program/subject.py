@@ -134,6 +134,8 @@ class ProgramSubject(Subject):
             tally.doubts += self.judge.learn()
             if None in self.judge.learned and (self.options.focus or not self.options.crash_faults):
                 tally.doubts.append(_READ_FAILS)  # otherwise the search comes to those files
+            if len(self.judge.results) == 1:
+                tally.untested.append("what the workload changes: `read` shows none of it")
         self._causes = Causes(self.judge, tally)
         self._lanes = self.lanes()
         self._sweep = Sweep(self.judge, self._lanes, tally, self._causes.add, run.options.shard)

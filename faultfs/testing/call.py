@@ -1,13 +1,14 @@
 """`crashtest`: what `faultfs run` does, as one call that fails a test."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 
 from faultfs.engine.case import Case
 from faultfs.engine.run import RunOptions
 from faultfs.errors import UsageError
+from faultfs.faults import FAULTS
 from faultfs.models import DEFAULT_DEVICE, MODELS, Device
 from faultfs.processes import Work, entry
 from faultfs.program import Options, Program, examine
@@ -66,14 +67,16 @@ def crashtest(
             "crashtest needs real files, but pyfakefs has replaced them. Leave out the fs fixture, "
             "or call it inside `with pyfakefs.fake_filesystem_unittest.Pause(fs):`."
         )
+    if workers < 1 or not (seconds is None or seconds > 0):
+        raise UsageError("`workers` and `seconds` must be above 0. Leave them out for the default.")
     caller = find_caller()
     try:
         program = _program(
             caller, workload=workload, check=check, read=read, setup=setup, resume=resume
         )
         options = Options(
-            faults=_names(faults),
-            models=_names(models),
+            faults=_names(faults, [name for name in FAULTS if FAULTS[name].in_all]),
+            models=_names(models, MODELS),
             recorder=recorder or "",
             device=device,
             depth=depth,
@@ -109,13 +112,16 @@ def _program(caller: Caller, **given: Work | None) -> Program:
                 f"The {part} is {work!r}, and must be a function or a shell command. "
                 "Pass the function without calling it."
             )
+        if isinstance(work, str) and part != "setup" and not work.strip():
+            raise UsageError(f"The {part} command is empty.")
     name = caller.node or getattr(parts["workload"], "__qualname__", str(parts["workload"]))
     return Program.of_parts(parts, name=name, target=caller.target())
 
 
-def _names(given: Iterable[str]) -> tuple[str, ...]:
-    names = [given] if isinstance(given, str) else given
-    return tuple(dict.fromkeys(str(name).strip().lower() for name in names))
+def _names(given: Iterable[str], in_all: Collection[str]) -> tuple[str, ...]:
+    words = (str(word).strip().lower() for word in ([given] if isinstance(given, str) else given))
+    names = (name for word in words for name in (in_all if word == "all" else [word]))
+    return tuple(dict.fromkeys(names))
 
 
 def _explain(report: Report, cases: Mapping[str, Case], out: Path) -> str:

@@ -82,6 +82,14 @@ def test_file_that_only_an_error_puts_outside_the_root_gives_no_pass(tmp_path):
     assert "outside the root" in doubts(report)[0]
 
 
+def test_read_that_shows_nothing_of_the_workload_is_said_to():
+    def workload(root, ack):
+        overwrite(root, str)
+
+    report = run(workload, lambda root: text(root) is None, old_file, reads=True, faults=("kill",))
+    assert "what the workload changes: `read` shows none of it" in report.scope.not_tested
+
+
 def test_acknowledgement_that_changes_nothing_gives_no_pass():
     def workload(root, ack):
         ack("early")
