@@ -7,10 +7,11 @@ from msgspec import structs
 
 from faultfs.engine.tally import Tally
 from faultfs.program.judge import BorrowingJudge, ReadJudge, after_crash
-from faultfs.trace.operations import Ack, Op, Sync
+from faultfs.trace.operations import Ack, Create, Op, Sync
 from faultfs.trace.recording import Recording
 from faultfs.trace.tree import Tree
 
+_INODE_FIELDS = ("inode", "directory", "old_directory", "new_directory")
 _TWIN_REPEATS = 3
 _NO_TWIN = (
     "whether the resume itself keeps the data right after every crash: what it does differs from "
@@ -25,7 +26,12 @@ def after_power_loss(image: Tree, acked: Sequence[Any]) -> Recording:
 def append(both: Recording, ops: Sequence[Op]) -> int:
     """Add the second life's operations to what is left of the first. Returns where they begin."""
     start = len(both.ops)
+    # The recorder saw only the files that were left, and may have reused a removed one's inode.
+    created = (op.inode for op in ops if isinstance(op, Create))
+    unused = {inode: new for new, inode in enumerate(created, max(both.live.nodes) + 1)}
     for op in ops:
+        inodes = {name: getattr(op, name, None) for name in _INODE_FIELDS}
+        op = structs.replace(op, **{k: unused[v] for k, v in inodes.items() if v in unused})
         if isinstance(op, Sync) and op.began is not None:
             op = structs.replace(op, began=op.began + start)
         both.emit(op)

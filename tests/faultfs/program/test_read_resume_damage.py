@@ -202,6 +202,25 @@ def test_resume_that_stores_the_time_is_no_finding():
     assert any("differs from run to run" in each for each in report.scope.not_tested)
 
 
+def test_new_file_of_the_second_life_is_not_one_that_the_first_removed():
+    def workload(root, ack):
+        (root / "journal").write_text("stale")
+        os.sync()
+        (root / "journal").unlink()
+        os.sync()
+        ack("done")
+
+    def check(root, acked):
+        assert text(root) == "old"
+        assert not (root / "fresh").exists() or not (root / "fresh").read_bytes()
+
+    def resume(root, ack):
+        (root / "fresh").touch()
+
+    report = run(workload, check, old_file, resume=resume, recorder="python", **EXT4)
+    assert report.verdict == "pass"
+
+
 def test_program_that_cannot_start_again_is_a_finding():
     def resume(root, ack):
         (root / "draft").touch(exist_ok=False)
