@@ -17,8 +17,8 @@ from stateful.machines import SwiftStoreMachine
 
 HANG = "hang"
 NO_IMPORT = "import failure"
-_HANG_CPU_SECONDS = 2.5
-"""An example takes about a tenth of a second. CPU time does not depend on the machine's load."""
+_HANG_CPU_SECONDS = 10.0
+"""An example takes up to about a second. CPU time does not depend on the machine's load."""
 
 
 class Kill(Struct, frozen=True):

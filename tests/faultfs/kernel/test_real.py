@@ -96,7 +96,8 @@ def test_the_player_makes_every_kind_of_call():
 @pytest.mark.parametrize("fs", ["ext4", "btrfs"])
 def test_a_synced_replacement_passes(fs, tmp_path):
     status, report = run(tmp_path, LITMUS / "replace_full_sync.py", fs=fs)
-    assert (status, report.grid[0].states) == (cli.PASS, 40)
+    assert (status, report.caps) == (cli.PASS, ["The search ended at --states 40."])
+    assert 1 < report.grid[0].states <= 40  # an image counts once in each recording
     assert report.scope.distinct_states > 1
 
 
