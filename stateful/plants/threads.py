@@ -5,7 +5,7 @@ from stateful.plants.edits import Edit, bug
 _LEAD = "api.manager:LogManager._lead"
 
 PLANTS = {
-    "ack-before-sync": bug(
+    "follower-ack-before-sync": bug(
         "The followers in a group return once their records are written, before the sync.",
         Edit(
             _LEAD,
