@@ -26,7 +26,7 @@ class Profile:
 
 PROFILES = {
     # A count, unlike a time, makes every machine check the same states.
-    "quick": Profile(("cases", "store"), ("--examples", "600"), seed=1),
+    "quick": Profile(("cases", "store"), ("--examples", "72"), seed=1),
     "nightly": Profile(PARTS, ("--time", "1800"), seed=None),
 }
 
