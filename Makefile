@@ -1,4 +1,5 @@
 PYTHON ?= python3
+TESTS ?= not slow
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
@@ -8,8 +9,7 @@ verify: .venv/.base
 	$(BIN)/faultfs verify
 
 test: .venv/.dev
-	$(BIN)/python -m compileall -q swiftstore faultfs stateful  # for the tests that start a command
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal -m "$(TESTS)"
 
 lint: .venv/.bench
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from faultfs.cli.options import DEFAULT_OUT, fresh_seed
 ROOT = Path(__file__).resolve().parent.parent
 CASES = ROOT / "tests/stateful/cases"
 LITMUS = ROOT / "tests/faultfs/litmus"
-PARTS = ("cases", "store", "kernel", "hypothesis")
+PARTS = ("cases", "store", "kernel", "hypothesis", "slow")
 _GRAVITY = [cli.PASS, cli.INCONCLUSIVE, cli.WRONG_CALL, cli.OWN_ERROR, cli.FINDING]
 
 
@@ -58,6 +58,7 @@ def commands(args: argparse.Namespace) -> list[list[str]]:
         "store": ["faultfs", "verify", *profile.budget, *seed, *shard, "--out", str(args.out)],
         "kernel": ["faultfs", "conform", "--states", "2000", *seed, "--litmus", str(LITMUS)],
         "hypothesis": ["ci.newest_hypothesis"],
+        "slow": ["pytest", "-n", "auto", "-m", "slow", str(ROOT / "tests")],
     }
     return [parts[name] for name in profile.parts if name in (args.only or PARTS)]
 

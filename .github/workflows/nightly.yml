@@ -41,3 +41,16 @@ jobs:
       - run: make .venv/.dev
       - name: Try the newest Hypothesis
         run: .venv/bin/python -m ci.profile nightly --only hypothesis
+
+  slow:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: sudo apt-get update && sudo apt-get install -y strace
+      - run: make .venv/.dev
+      - name: Run the slow tests
+        run: .venv/bin/python -m ci.profile nightly --only slow

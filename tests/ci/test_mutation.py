@@ -34,6 +34,7 @@ def test_syncs_are_found_everywhere_but_in_the_real_disk():
     assert "disk.real" not in modules
 
 
+@pytest.mark.slow
 def test_only_the_guilty_member_of_a_group_is_killed():
     assert Judge(0).kills([HARMLESS, HARMFUL], range(2)).keys() == {HARMFUL.name}
 
@@ -64,6 +65,7 @@ def test_no_kill_counts_where_the_store_fails_without_the_mutant(tmp_path):
         "recovery.install:settle_names: no disk.sync_directory() #3",
     ],
 )
+@pytest.mark.slow
 def test_the_machine_catches_a_removal_that_matters_only_after_several_mishaps(name):
     group, judge = [mutant for mutant in sync_removals() if mutant.name == name], Judge(0)
     assert judge.kills(group, range(360)).keys() == {name}

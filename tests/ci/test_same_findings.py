@@ -74,6 +74,7 @@ def essence(report):
 
 
 @pytest.mark.parametrize("run", RUNS)
+@pytest.mark.slow
 def test_one_worker_several_merged_shards_and_dask_agree(run, faultfs, scheduler):
     run += " --seed 3"
     alone = essence(faultfs(f"{run} --workers 1", "one"))
@@ -88,6 +89,7 @@ def test_one_worker_several_merged_shards_and_dask_agree(run, faultfs, scheduler
 
 
 @pytest.mark.parametrize("run", RUNS)
+@pytest.mark.slow
 def test_a_finding_stays_known_when_lines_move(run, faultfs, tmp_path):
     assert faultfs(run, "before").verdict == "fail"
     for source in tmp_path.glob("*.py"):

@@ -7,6 +7,7 @@ from swiftstore.formats.record import HEAD_BYTES
 
 
 @pytest.mark.parametrize("mode", SwiftStoreMachine.modes)
+@pytest.mark.slow
 def test_the_store_keeps_every_guarantee_under_every_fault(mode):
     report = faultfs.assert_survives(SwiftStoreMachine, modes=[mode], examples=36)
 

@@ -29,12 +29,20 @@ def findings_of(plant):
 
 
 @pytest.mark.parametrize("name", [name for name in PLANTS if name not in threads.PLANTS])
+@pytest.mark.slow
 def test_a_planted_bug_is_found_and_shrunk(name, monkeypatch):
     for rule in RARE_RULES.get(name, ()):
         monkeypatch.setitem(SwiftStoreMachine.weights, rule, 30)
     findings = findings_of(name)
     assert findings
     assert min(finding.steps for finding in findings) <= MOST_STEPS
+
+
+def test_every_bug_can_be_planted_and_a_common_one_is_found():
+    for plant in PLANTS.values():
+        with plant.apply():
+            pass
+    assert findings_of("no-log-sync")
 
 
 def test_an_edit_reaches_those_who_imported_the_function_and_is_then_undone():

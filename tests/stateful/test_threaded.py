@@ -21,6 +21,7 @@ A, B, C = (("a", name) for name in (b"1", b"2", b"3"))
 
 
 @pytest.mark.parametrize("name", PLANTS)
+@pytest.mark.slow
 def test_the_default_run_finds_a_planted_race(name):
     jobs = Jobs(job_of(SwiftStoreMachine, Options(plant=name)))
     numbers = [n for n in jobs.with_companions(range(EXAMPLES)) if jobs.of(n).machine.threaded]

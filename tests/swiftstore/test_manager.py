@@ -101,6 +101,9 @@ def lines_run_by(action):
     counter = itertools.count()
 
     def count(frame, event, argument):
+        # A garbage collection may run other modules' callbacks at any time.
+        if not frame.f_globals.get("__name__", "").startswith("swiftstore"):
+            return None
         next(counter)
         return count
 
@@ -124,7 +127,7 @@ def test_len_does_not_look_at_other_queues_even_while_messages_expire():
             runtime.wall += 2
             return lines_run_by(store.queue("q").__len__)
 
-    assert cost(50) == cost(1)
+    assert cost(50) == cost(1) > 0
 
 
 def test_expire_counts_the_messages_even_when_a_sweep_is_due():

@@ -124,6 +124,7 @@ def test_a_commands_lines_take_their_place_among_the_disks_flushes(then, status,
     assert {found.kind for found in report.findings} <= {"lost"}
 
 
+@pytest.mark.slow
 def test_stores_through_a_map_get_a_verdict_and_a_case_that_replays(tmp_path):
     scenario = tmp_path / "mapped.py"
     scenario.write_text(MAPPED.read_text())
@@ -139,6 +140,7 @@ def test_stores_through_a_map_get_a_verdict_and_a_case_that_replays(tmp_path):
     assert cli.main(["replay", str(case)]) == cli.PASS
 
 
+@pytest.mark.slow
 def test_a_state_that_no_model_explains_is_a_finding_that_no_baseline_hides(tmp_path, monkeypatch):
     monkeypatch.setattr("faultfs.kernel.source.explain", lambda *_: None)
     scenario = tmp_path / "save.py"
@@ -176,6 +178,7 @@ def check(root, acked):
     ("access", "offset", "status"),
     [("O_RDWR", 0, cli.PASS), ("O_RDWR", "FAR", cli.FINDING), ("O_RDONLY", 0, cli.FINDING)],
 )
+@pytest.mark.slow
 def test_msync_forces_in_the_model_what_it_does_on_ext4(access, offset, status, tmp_path):
     scenario = tmp_path / "msync.py"
     scenario.write_text(MSYNC.format(access=access, offset=offset))
@@ -215,7 +218,8 @@ def test_a_machines_case_is_confirmed(tmp_path, capsys):
         "--plant=ack-before-sync",
         "--mode=force-sync",
         "--fault=power",
-        "--examples=3",
+        "--examples=24",
+        "--fail-fast",
     ]
     assert cli.main([*argv, "--workers=1", f"--out={tmp_path}"]) == cli.FINDING
     lost = next(found for found in load_report(tmp_path).findings if found.kind == "lost")
@@ -223,6 +227,7 @@ def test_a_machines_case_is_confirmed(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("fs", ["ext4", "xfs"])
+@pytest.mark.slow
 def test_a_full_disk_is_confirmed_unless_the_write_needs_no_space(fs, tmp_path):
     scenario, examples = tmp_path / "save.py", PROJECT / "docs/examples/programs"
     scenario.write_text((examples / "settings_broken.py").read_text())
@@ -262,6 +267,7 @@ def test_a_check_that_flips_gives_no_finding(tmp_path):
     assert says(report, "both failed and passed")
 
 
+@pytest.mark.slow
 def test_a_check_that_hangs_is_a_finding(tmp_path):
     check = ["--check", f"{CHECK} || sleep 60", "--timeout=3", "--fail-fast"]
     _, report = run(tmp_path, *SAVE, "--param=SYNC=true", *check, states=4)
@@ -304,6 +310,7 @@ def test_one_state_is_too_few_to_pass(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["force-sync", "no-sync"])
+@pytest.mark.slow
 def test_the_store_keeps_the_promise_of_its_mode(mode, tmp_path, monkeypatch):
     monkeypatch.setenv("STORE_MODE", mode)
     status, report = run(tmp_path, PROJECT / "ci/store_scenario.py", states=24)

@@ -60,6 +60,7 @@ def test_merged_shards_give_the_same_states_and_cases(planted, tmp_path):
     assert essence(tmp_path / "all") == essence(planted)
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_states_and_cases(planted, tmp_path):
     with cluster(tmp_path) as running:
         verify(tmp_path / "out", *PLANTED, "--scheduler", running.scheduler_address, status=1)
@@ -88,6 +89,7 @@ def test_tinydb_fails_and_its_case_replays_in_a_fresh_process(tmp_path):
         json.loads((tmp_path / "kept" / "db.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_append_log_passes(tmp_path):
     target = f"{EXAMPLES / 'append_log_machine.py'}:LogMachine"
     assert verify(tmp_path, target, "--examples", 44, status=0)["states_checked"] > 1000

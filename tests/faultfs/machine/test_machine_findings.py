@@ -72,6 +72,7 @@ def test_bug_is_found_under_its_fault_with_a_minimal_case(bug, faults, guarantee
     assert replay(case, PATH, Request()).status == "fixed"
 
 
+@pytest.mark.slow
 def test_a_correct_store_passes_every_fault_three_crashes_deep():
     class Watched(RegisterMachine):
         def check(self, recovered, crash):

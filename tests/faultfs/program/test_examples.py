@@ -38,6 +38,7 @@ def test_tutorial_shows_the_real_code_and_the_real_finding():
 
 
 @pytest.mark.parametrize(("synchronous", "outcome"), [("FULL", "pass"), ("NORMAL", "lost")])
+@pytest.mark.slow
 def test_sqlite(monkeypatch, synchronous, outcome):
     monkeypatch.setenv("SYNCHRONOUS", synchronous)
     report = scenario("sqlite_orders.py", models=("posix",), states=600)
@@ -59,6 +60,7 @@ def script(name, out, *options):
         pytest.param("node", "todo.json", marks=pytest.mark.needs("node")),
     ],
 )
+@pytest.mark.slow
 def test_command_line_examples_find_the_unsynced_rename(name, file, tmp_path):
     assert (EXAMPLES / f"{name}.sh").read_text() in (DOCS / "programs.md").read_text()
     findings = script(f"{name}.sh", tmp_path, "--states=40").findings
@@ -66,6 +68,7 @@ def test_command_line_examples_find_the_unsynced_rename(name, file, tmp_path):
 
 
 @pytest.mark.needs("redis-server")
+@pytest.mark.slow
 def test_redis(tmp_path):
     assert (EXAMPLES / "redis.sh").read_text().partition("\n")[2] in SERVERS
     report = script("redis.sh", tmp_path, "--model", "xfs")

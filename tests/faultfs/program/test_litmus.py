@@ -14,7 +14,7 @@ ANSWERS = tomllib.loads((FOLDER / "expected.toml").read_text())
 def test_run_gives_the_known_answers(name):
     expected = ANSWERS[name]["expect"]
     faults = tuple({key.partition(":")[0] for key in expected})
-    options = Options(faults=faults, recorder="strace")
+    options = Options(faults=faults, states=1200 if "enospc" in faults else 200, recorder="strace")
     report, _ = examine(Program.of_scenario(FOLDER / f"{name}.py"), options)
     found = {}
     for cell in report.grid:

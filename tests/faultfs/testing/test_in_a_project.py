@@ -86,6 +86,7 @@ def test_generated_input_is_never_called_fixed(project):
     assert (status, "@example" in said) == (4, True), said
 
 
+@pytest.mark.slow
 def test_saved_cases_fail_until_they_are_fixed(project):
     """One case is a machine's, and one a test's."""
     machine = project / "log_machine.py"
