@@ -54,10 +54,12 @@ class Reruns:
         self.dealt = 0
         self._has_later = has_later
 
-    def __iter__(self) -> Iterator[Rerun]:
+    def first_visits(self) -> Iterator[Rerun]:
         for rerun in self.first:
             yield rerun
             self.dealt += 1
+
+    def later_visits(self) -> Iterator[Rerun]:
         for rerun in self.first if self._has_later else ():
             yield replace(rerun, checks=LATER_CHECKS)
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Literal
 
 from faultfs.engine import advice
@@ -237,12 +237,16 @@ class ProgramSubject(Subject):
         run.tally.exhaustive &= self._sweep.exhaustive
 
     def _in_turns(self) -> Iterator[Trial | Rerun | None]:
-        others, due = in_turns([iter(each) for each in self._reruns]), 1
+        """The long visits of reruns wait until every kind has had its turn."""
+        first = in_turns([each.first_visits() for each in self._reruns])
+        others, due = chain(first, in_turns([each.later_visits() for each in self._reruns])), 1
         for trial in self._sweep.trials():
             yield trial
             if self._sweep.question_count >= due:
                 due += _CHECKS_PER_TURN
-                yield from islice(others, len(self._reruns))
+                yield from islice(
+                    others if self._sweep.dealt_every_kind else first, len(self._reruns)
+                )
         yield from others
 
     def _within_limits(
