@@ -124,6 +124,7 @@ def scheduler(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("subject", "way"), list(zip(SPLIT_SUBJECTS, ANSWERS, strict=True)))
+@pytest.mark.slow
 def test_every_split(subject, way, tmp_path, scheduler):
     """Each way meets every split, on one of the subjects."""
     require_answer(examine(subject, way, tmp_path / "workers", "--workers=2"), way)

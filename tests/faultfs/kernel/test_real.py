@@ -54,6 +54,7 @@ def run(out, *args, fs="ext4", states=40):
 
 
 @pytest.mark.parametrize("fs", FILE_SYSTEMS)
+@pytest.mark.slow
 def test_random_sequences_leave_only_states_that_the_model_allows(fs):
     with open_real_disk(fs) as disk:
         tally = Conformance(disk, MODELS[fs]).run(0, lambda tally: tally.states >= 25)
@@ -112,6 +113,7 @@ def test_a_real_finding_is_the_simulated_one_and_replays(tmp_path):
 
 
 @pytest.mark.parametrize(("then", "status"), [("sync f", cli.PASS), ("true", cli.FINDING)])
+@pytest.mark.slow
 def test_a_commands_lines_take_their_place_among_the_disks_flushes(then, status, tmp_path):
     # The trace leaves out the calls on the temporary file, which must shift no line.
     step = f'printf $n 1<>f; date >"$TMPDIR/t"; rm "$TMPDIR/t"; {then}; echo $n'
@@ -186,6 +188,7 @@ def test_msync_forces_in_the_model_what_it_does_on_ext4(access, offset, status, 
     assert run(tmp_path / "real", scenario, states=12)[0] == status
 
 
+@pytest.mark.slow
 def test_confirm_notes_each_attempt_and_never_passes(tmp_path):
     _, report = run(tmp_path, LITMUS / "overwrite_torn.py", fs="")
     case, release = tmp_path / report.findings[0].case, platform.release()
@@ -212,6 +215,7 @@ def test_a_simulated_disks_crash_is_sought_by_playing_its_calls():
     assert [found.aliases for found in report.findings] == [[effort.toward.id]]
 
 
+@pytest.mark.slow
 def test_a_machines_case_is_confirmed(tmp_path, capsys):
     argv = [
         "verify",

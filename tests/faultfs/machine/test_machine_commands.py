@@ -47,11 +47,13 @@ def case(planted):
     return min((planted / "cases").iterdir())
 
 
+@pytest.mark.slow
 def test_any_number_of_workers_gives_the_same_states_and_cases(planted, tmp_path):
     verify(tmp_path, *PLANTED, "--workers", 3, status=1)
     assert essence(tmp_path) == essence(planted)
 
 
+@pytest.mark.slow
 def test_merged_shards_give_the_same_states_and_cases(planted, tmp_path):
     for index in (1, 2, 3):
         verify(tmp_path / str(index), *PLANTED, "--shard", f"{index}/3", status=1)
@@ -77,6 +79,7 @@ def test_a_timed_run_ends_soon_after_a_failure(tmp_path):
     assert "ended soon after its first failure" in " ".join(report["notes"])
 
 
+@pytest.mark.slow
 def test_tinydb_fails_and_its_case_replays_in_a_fresh_process(tmp_path):
     shutil.copy(EXAMPLES / "tinydb_machine.py", tmp_path)
     options = "--fault", "kill", "--examples", 6

@@ -52,6 +52,7 @@ def one_thing_less(steps):
         ("retries-sync", {"fsync"}, "opens", 1),
     ],
 )
+@pytest.mark.slow
 def test_bug_is_found_under_its_fault_with_a_minimal_case(bug, faults, guarantee, size):
     with broken(bug):
         report, cases = examine(RegisterMachine, Options(examples=33))
@@ -143,6 +144,7 @@ def test_a_change_that_only_shifts_the_failing_call_is_not_a_fix():
 
 
 @pytest.mark.parametrize(("bug", "words"), [("dies", "SIGSEGV"), ("hangs", "did not finish")])
+@pytest.mark.slow
 def test_a_recovery_that_dies_or_hangs_is_a_finding_with_its_stack(bug, words):
     with broken(bug):
         report, cases = examine(ImpatientMachine, Options(examples=2, workers=2))

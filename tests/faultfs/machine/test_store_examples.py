@@ -37,6 +37,7 @@ def test_an_adapter_has_at_most_25_lines(path):
 @pytest.mark.parametrize(
     ("target", "mode"), [("sqlite_map.py:SQLite", "EXTRA"), ("lmdb_map.py:Lmdb", "default")]
 )
+@pytest.mark.slow
 def test_a_sound_store_passes(target, mode):
     parts = {"max_steps": 5, "weights": {"put_many": 0}, "__module__": __name__}
     machine = type("Short", (load_machine(f"{STORES}/{target}"),), parts)

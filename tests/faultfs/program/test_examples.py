@@ -83,6 +83,7 @@ def test_concurrent_clients():
 
 @pytest.mark.needs("pg_config")
 @pytest.mark.parametrize(("synchronous_commit", "outcome"), [("on", "pass"), ("off", "lost")])
+@pytest.mark.slow
 def test_postgres(monkeypatch, synchronous_commit, outcome):
     """Each check starts a server, so this tries only the kill right after the last commit."""
     assert (EXAMPLES / "postgres.py").read_text() in SERVERS

@@ -233,6 +233,7 @@ def test_only_the_unneeded_sync_is_listed():
     assert notes[0].startswith("No checked state needs the sync of everything at")
 
 
+@pytest.mark.slow
 def test_recovery_that_hangs_or_dies_is_a_finding_with_its_stack():
     def check(root, acked):
         if not (root / "file").read_text():

@@ -54,6 +54,7 @@ def test_read_holds_a_run_with_an_error_to_the_run_with_none():
     assert all("new" in finding.expected for finding in report.findings)
 
 
+@pytest.mark.slow
 def test_error_is_not_blamed_for_what_differs_in_every_run():
     def workload(root, ack):
         (root / "draft").write_text(str(time.time()))

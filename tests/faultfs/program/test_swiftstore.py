@@ -19,6 +19,7 @@ SMALL = {"initial_page_size": 16, "checkpoint_size": 1 << 16}
         ({"force_sync": False}, "lost"),
     ],
 )
+@pytest.mark.slow
 def test_store_keeps_what_its_mode_promises(settings, power):
     def workload(root, ack):
         def produce(name):

@@ -13,6 +13,7 @@ def test_argument_that_means_nothing_is_refused(given):
         crashtest(replace_safely, **{"check": old_or_new, **given})
 
 
+@pytest.mark.slow
 def test_all_means_what_it_does_on_the_command_line():
     options = {"setup": old_file, "models": "ext4", "recorder": "python"}
     faults = crashtest(replace_safely, old_or_new, faults="all", **options).scope.faults

@@ -41,6 +41,7 @@ def fix(project):
     test.write_text(test.read_text().replace("load, save", "load, save_atomically as save"))
 
 
+@pytest.mark.slow
 def test_settings_fail_readably_replay_and_pass_once_atomic(project):
     status, output = run(project, "pytest", "-n1", "test_settings.py", plugins={})
     assert status == 1
@@ -75,6 +76,7 @@ def test_case_from_unittest_replays(project):
     assert run(project, *replay_of(output))[0] == 1
 
 
+@pytest.mark.slow
 def test_generated_input_is_never_called_fixed(project):
     journal = project / "test_journal.py"
     good = journal.read_text().replace("max_examples=10", "max_examples=1")
