@@ -202,6 +202,16 @@ def test_a_baseline_of_another_subject_hides_nothing(other):
     assert settled(with_finding(), settled(with_finding(), **other)).verdict == "fail"
 
 
+@pytest.mark.parametrize(("outcome", "verdict"), [("pass", "fail"), ("corrupt", "pass")])
+def test_a_known_cause_is_new_in_a_model_that_the_baseline_passed(outcome, verdict):
+    baseline = settled(with_finding(models=["ext4"]), command="run")
+    old = baseline.findings[0]
+    place = {"mode": old.mode, "fault": old.fault, "model": "xfs"}
+    baseline.grid = [replace(baseline.grid[0], **place, outcome=outcome)]
+    report = settled(with_finding(models=["ext4", "xfs"]), baseline, command="run")
+    assert report.verdict == verdict
+
+
 def test_a_known_finding_hides_no_doubt():
     baseline = settled(with_finding())
     for spoil in ("unexplained failure", "missing evidence", "untried kind"):

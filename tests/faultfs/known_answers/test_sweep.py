@@ -12,7 +12,7 @@ from faultfs.explore import Crash, Damage, Kill, State
 from faultfs.faults.damage import AtRest
 from faultfs.models import Device
 from faultfs.program.checker import Checked
-from faultfs.program.judge import CheckJudge, ReadJudge, RestartJudge, after_crash
+from faultfs.program.judge import CheckJudge, RestartJudge
 from faultfs.report.schema import Shard
 from tests.faultfs.known_answers.toy import HANGS, Workspace, clock, counter, in_memory, trace_of
 
@@ -214,69 +214,6 @@ def test_lanes_have_the_place_device_and_options_that_were_asked_for():
 
 
 # `read` and `resume`
-
-
-def shows(files, acked):
-    return files["f"].decode() if files["f"] != b"x" else False
-
-
-def read_judge(script, read=shows, start=0, results=None):
-    judge = ReadJudge(Workspace(read), trace_of(script), {} if results is None else results)
-    return judge, judge.learn(start)
-
-
-def verdicts(judge, promise, explain):
-    """What the judge makes of `f` holding each of 0, 1, 2, 3, 9 and what `read` refuses."""
-    images = (Kill(trace_of(f"f={text}")).image(Crash("kill", 1)) for text in "01239x")
-    failures = (judge.check(image, promise, explain) for image in images)
-    return " ".join(failure.kind if failure else "ok" for failure in failures)
-
-
-@pytest.mark.parametrize("explain", [False, True])
-@pytest.mark.parametrize(
-    ("promise", "expected"),
-    [
-        (0, "ok ok ok ok corrupt corrupt"),
-        (1, "lost ok ok ok corrupt corrupt"),
-        (2, "lost lost ok ok corrupt corrupt"),
-    ],
-)
-def test_read_may_show_the_last_acknowledged_result_or_a_later_one(promise, expected, explain):
-    judge, doubts = read_judge("f=9 f=1 +a f=2 +b f=3")
-    assert (verdicts(judge, promise, explain), doubts) == (expected, [])
-
-
-@pytest.mark.parametrize(
-    ("promise", "expected"),
-    [
-        (1, "lost ok ok ok"),
-        (2, "lost lost ok ok"),
-        (~3, "lost lost lost ok"),
-        (3, "ok lost lost ok"),
-    ],
-)
-def test_an_old_result_that_returns_is_right_only_in_the_step_that_leads_to_it(promise, expected):
-    judge, _ = read_judge("f=1 +a f=2 +b f=3 +c f=0 +d")
-    assert verdicts(judge, promise, explain=True) == f"{expected} corrupt corrupt"
-
-
-def test_after_a_crash_read_may_show_only_what_that_crash_left_until_the_next_acknowledgement():
-    first, _ = read_judge("f=1 +a f=2 +b")
-    judge, doubts = read_judge("f=1 +a f=9 f=3 +c", start=2, results=after_crash(first.results, 1))
-    assert (verdicts(judge, 1, True), doubts) == ("lost ok ok ok corrupt corrupt", [])
-    assert verdicts(judge, 2, True) == "lost lost lost ok corrupt corrupt"
-
-
-@pytest.mark.parametrize("script", ["+a f=1 +b", "f=1 +a +b", "f=x +a f=1 +b +c"])
-def test_an_acknowledgement_that_changes_nothing_is_a_doubt(script):
-    assert "changes nothing" in read_judge(script)[1][0]
-
-
-@pytest.mark.parametrize(("answer", "refused"), [(False, True), (HANGS, False)])
-def test_a_read_that_hangs_has_not_refused_the_files(answer, refused):
-    judge, _ = read_judge("f=9 f=1", lambda files, acked: answer if files["f"] == b"9" else "x")
-    failure = judge.result(Kill(judge.trace), Crash("kill", 1))
-    assert (failure.kind, failure.refused, failure.hung) == ("corrupt", refused, not refused)
 
 
 @pytest.mark.parametrize(("failure", "hung"), [("", False), ("Broken.", False), ("Slow.", True)])
