@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from faultfs import CrashMachine, SimDisk, Violation
+from faultfs import CrashMachine, Violation
 from stateful.bookkeeper import Bookkeeper
 from stateful.ledger import Ledger
 from stateful.model import Commit, Key, Put
@@ -198,7 +198,7 @@ class Driver(Bookkeeper):
 
     def _check_raw_log(self) -> None:
         """A short write raises nothing, so look at once: a checkpoint would hide what it left."""
-        with StoreReader(SimDisk(self.machine.disk.snapshot())) as reader:
+        with StoreReader(self.machine.disk.copy()) as reader:
             is_marked = self._synced < self._written or reader.synced_commit >= self._synced
             if reader.last_commit < self._written or not is_marked:
                 raise Violation("honest", "After a short write, the log lacks a record or a mark.")

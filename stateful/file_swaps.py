@@ -13,7 +13,7 @@ def put_back(store: ScratchStore, old: SimDisk, name: str, is_foreign: bool) -> 
     with StoreReader(store.disk) as reader:
         assert reader.header
         checkpointed = reader.header.last_commit
-    data, stopped = old.snapshot().files()[name], store.files()
+    data, stopped = old.snapshot().files()[name], store.disk.copy()
     for disk in (stopped, store.disk):
         disk.open("put-back", create=True).write(0, data)
         disk.rename("put-back", name)
@@ -47,7 +47,7 @@ def _require_stop(store: ScratchStore, name: str, how: str, puts: int) -> None:
     if not store.engine.stopped:
         require_refused(StorageError, f"A sync after {name} was {how}", store.engine.sync)
     if name == LOG_FILE:
-        with StoreReader(store.files()) as reader:
+        with StoreReader(store.disk.copy()) as reader:
             header = reader.header
         if not header or header.clean or header.last_commit < acknowledged:
             raise Violation("durable", f"The commits of a log that was {how} were not saved.")

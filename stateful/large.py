@@ -1,12 +1,13 @@
 """Stores that are too large, or too long in use, to recover at every cut. They crash at a few."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import islice
 from random import Random
 
 from faultfs import SimDisk
-from stateful.accounts import check_accounts
+from stateful.between_steps import Steps, backing_up, shrinking
 from stateful.copies import renumbered
 from stateful.ledger import related_id
 from stateful.model import Put
@@ -18,6 +19,8 @@ _LOG_BYTES = 3 * 2**20
 _CHURN_QUEUES = 5
 _SIZES = (0, 1, 1, 30, 300, 700, 1500, 4000, 9000)
 _COUNTS = (1, 1, 1, 2, 3, 8, 40)
+_CACHES = ((0, 1), (2, 1024), (16, 32), (1024, 2048))
+_LOGS = (2**12, 2**15, 2**18)
 
 
 def large_store(settings: Settings) -> ScratchStore:
@@ -57,7 +60,7 @@ def look_after(store: ScratchStore, random: Random) -> None:
     restore_disk(backups.after_power_loss(random), restored, store_id=related_id(b"restored"))
     found = served_by(open_sound(restored.after_power_loss(random), store.settings))
     require_held(found, store.version, "whole-copies", "A restored backup is not whole.")
-    report = salvage(store.files(), salvaged, store.settings, store_id=related_id(b"salvaged"))
+    report = salvage(store.disk.copy(), salvaged, store.settings, store_id=related_id(b"salvaged"))
     with StoreReader(salvaged.after_power_loss(random)) as reader:
         is_whole = renumbered(read_raw(reader).queues) == renumbered(store.version.queues)
     require_equal(
@@ -91,18 +94,31 @@ def churn(
 
     def checkpoint() -> None:
         with store.losing_power(random) if random.random() < 0.15 else nullcontext():
-            store.engine.checkpoint()
-        check_accounts(store.engine, after_checkpoint=True)
-        with StoreReader(store.disk) as reader:
-            counts = {name: len(messages) for name, messages in store.version.queues.items()}
-            found = [*map(str, reader.verify()), *reader.warnings()], reader.counts()
-        require_equal("What a checkpoint has written", found, ([], counts), "sound-files")
+            store.require_sound()
 
+    def go_on() -> None:
+        """A few steps of a shrink or a backup, which begins if it is not running."""
+        upkeep = random.choice((shrinking, backing_up))
+        steps, count = running.get(upkeep) or upkeep(store), random.choice((1, 3, 200))
+        running[upkeep] = steps if len(list(islice(steps, count))) == count else None
+
+    def restart() -> None:
+        """A store may be opened with other sizes than it was written with."""
+        running.clear()
+        if random.random() < 0.5:
+            (low, high), log_bytes = random.choice(_CACHES), random.choice(_LOGS)
+            store.settings = replace(
+                store.settings, cache_min_size=low, cache_max_size=high, checkpoint_size=log_bytes
+            )
+        random.choice((store.reopen, store.recover, lambda: store.recover(random)))()
+
+    running: dict[Steps, Iterator[tuple[int, int]] | None] = {}
     actions: Sequence[Callable[[], None]] = (
-        *(put, take, pass_time, checkpoint),
+        *(put, take, pass_time, checkpoint, go_on, restart),
         lambda: store.purge(random.choice(queues), delete=random.random() < 0.5),
-        lambda: store.recover(random.choice((random, None))),
     )
-    for action in random.choices(actions, (20, 14, 3, 7, 0.7, 0.7), k=turns):
+    for action in random.choices(actions, (20, 14, 3, 6, 2, 1.5, 0.7), k=turns):
         action()
+    running.clear()
+    store.reopen()
     store.recover(random)

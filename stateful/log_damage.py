@@ -35,9 +35,9 @@ def damage_records(store: ScratchStore, random: Random, body: bytes) -> None:
         records = list(reader.log_records())
     for record in records:
         for inside in (_TAG, _LENGTH, _ORDINAL, random.randrange(RECORD_HEAD_BYTES, record.size)):
-            disk, is_last = store.files(), record is records[-1]
+            disk, is_last = store.disk.copy(), record is records[-1]
             flip(disk.open(LOG_FILE), record.offset + inside, random)
-            examine(disk, found := open_or_refuse(_copy(disk), store.settings, LOG_FILE))
+            examine(disk, found := open_or_refuse(disk.copy(), store.settings, LOG_FILE))
             require_equal("Whether a damaged log opens", found is not None, is_last, "honest")
             salvage_and_compare(disk, store, store.versions[-1:])
             if found:
@@ -48,14 +48,10 @@ def damage_records(store: ScratchStore, random: Random, body: bytes) -> None:
                 _require_kept(disk, store, range(first, record.offset + record.size))
 
 
-def _copy(disk: SimDisk) -> SimDisk:
-    return SimDisk(disk.snapshot())
-
-
 def _require_kept(damaged: SimDisk, store: ScratchStore, torn: range) -> None:
     log = damaged.snapshot().files()[LOG_FILE]
     for is_full in (False, True):
-        disk = _copy(damaged)
+        disk = damaged.copy()
         if is_full:
             disk.inject(DiskFault("capacity"))
         logger = logging.getLogger("swiftstore")
@@ -68,7 +64,7 @@ def _require_kept(damaged: SimDisk, store: ScratchStore, torn: range) -> None:
         if dropped and not is_full:
             is_kept = dropped.size == len(kept) >= len(torn) and log[torn.start :].startswith(kept)
             require_equal("Whether a dropped record is kept", is_kept, True, "honest")
-    disk, trap = _copy(damaged), Trap(["write"])
+    disk, trap = damaged.copy(), Trap(["write"])
 
     def fail_the_copy(call: str) -> None:
         if any(name.startswith("dropped") for name in disk.names()):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition
 
 import faultfs
-from faultfs import Aftermath, Configuration, Cost, Loss, Plant, SimDisk, Violation
+from faultfs import Aftermath, Configuration, Cost, Loss, Plant, Violation
 from stateful import draws, modes
 from stateful.accounts import check_accounts
 from stateful.base import engine_rule
@@ -89,7 +89,7 @@ class SwiftStoreMachine(PublicRules, DepthRules, SideRules):
         self.note(Ledger())
 
     def open(self) -> Engine | OpenStore:
-        self._before_open = SimDisk(self.disk.snapshot())
+        self._before_open = self.disk.copy()
         try:
             return self._open(self.store_settings)
         except DamageError as refusal:

@@ -3,20 +3,19 @@
 import errno
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import combinations, count
 from random import Random
 from struct import Struct
 from typing import NamedTuple
 
-from faultfs import Crashed, DiskFault, SimDisk, Violation
+from faultfs import Crashed, SimDisk, Violation
 from stateful.copies import is_part_of, renumbered
 from stateful.hooks import Trap, hooked, raising
 from stateful.inspection import examine
 from stateful.ledger import FIRST_STORE_ID
-from stateful.model import Put, Version
-from stateful.observation import Holdings, read_raw, served_by
+from stateful.model import Put, Version, flagged
+from stateful.observation import read_raw, served_by
 from stateful.scratch import (
     ScratchStore,
     open_or_refuse,
@@ -34,10 +33,8 @@ from swiftstore import (
     BlockDevice,
     DamageError,
     Disk,
-    DiskFullError,
     Engine,
     StorageError,
-    StoreError,
     StoreReader,
     VersionError,
     salvage,
@@ -49,7 +46,6 @@ _SERVED = "Damaged bytes were served as good."
 _MARK_BYTES = 33
 _FRAME = Struct("<8sHH")
 """How a header of any format begins: its magic, its version and its size."""
-_MOST_PENDING = 60
 _RECOVERY_OPERATIONS = 12
 
 
@@ -109,14 +105,14 @@ def damage_while_open(store: ScratchStore, random: Random, then: str) -> None:
         elif then == "put":
             store.put([Put(name, b"", 4, None) for name in version.queues]).engine.checkpoint()
         require_held(served_by(engine), store.version, "honest", _SERVED)
-    if found := open_or_refuse(store.files(), store.settings):
+    if found := open_or_refuse(store.disk.copy(), store.settings):
         allowed = store.version if found.last_commit == store.version.number else version
         require_held(found, allowed, "honest", _SERVED)
 
 
 def damage_at_rest(store: ScratchStore, random: Random, places: int) -> None:
     """Then salvage the store, and kill a recovery from that damage."""
-    disk = store.files()
+    disk = store.disk.copy()
     spots = _spots(disk)
     kinds = [random.choice(list(spots))] * places
     if random.random() < 0.5:
@@ -130,14 +126,14 @@ def damage_at_rest(store: ScratchStore, random: Random, places: int) -> None:
     examine(SimDisk(damaged), found := open_or_refuse(disk, store.settings))
     if found is None:
         return
-    _require_one_of(found, allowed, _SERVED)
+    require_one_of(found, allowed, "honest", _SERVED)
     disk = SimDisk(damaged)
     disk.crash_after(random.randrange(_RECOVERY_OPERATIONS))
     with suppress(Crashed):
         Engine(disk, store.settings)
     if (again := open_or_refuse(disk.restart(), store.settings)) is None:
         raise Violation("opens", "A crash in the recovery from damage left the store shut.")
-    _require_one_of(again, allowed, "A crash in the recovery from damage cost a commit.")
+    require_one_of(again, allowed, "honest", "A crash in the recovery from damage cost a commit.")
 
 
 def damage_headers(store: ScratchStore, other_id: bytes) -> None:
@@ -159,16 +155,16 @@ def damage_headers(store: ScratchStore, other_id: bytes) -> None:
         newest = {(PAGE_FILE, reader.header.generation % 2 * BLOCK_BYTES), blocks[-1]}
         is_logged = reader.last_commit > reader.header.last_commit
     for change in changes:
-        disk = store.files()
+        disk = store.disk.copy()
         for (name, at), data in change.items():
             disk.open(name).write(at, data)
-        found = open_or_refuse(SimDisk(disk.snapshot()), store.settings, *(n for n, _ in change))
+        found = open_or_refuse(disk.copy(), store.settings, *(n for n, _ in change))
         # `DAMAGE_LIMIT`: with no record since, nothing shows that the newest checkpoint was made.
         allowed = store.versions if change.keys() == newest and not is_logged else [store.version]
         if found:
-            _require_one_of(found, allowed, "A damaged header cost commits in silence.")
+            require_one_of(found, allowed, "honest", "A damaged header cost commits in silence.")
         examine(disk, found)
-    foreign = store.files()
+    foreign = store.disk.copy()
     foreign.open(LOG_FILE).write(0, other.disk.snapshot().files()[LOG_FILE])
     with StoreReader(foreign) as reader:
         found_id = reader.header and reader.header.store_id
@@ -183,7 +179,7 @@ def write_as_a_later_release(store: ScratchStore) -> None:
         (LOG_FILE, 0),
         (LOG_FILE, BLOCK_BYTES),
     ):
-        disk = store.files()
+        disk = store.disk.copy()
         magic, version, size = _FRAME.unpack(disk.open(name).read(at, _FRAME.size))
         content = disk.open(name).read(at + _FRAME.size, size - _FRAME.size)
         disk.open(name).write(at, seal(_FRAME.pack(magic, version + 1, size) + content))
@@ -197,7 +193,7 @@ def cut_off_growth(store: ScratchStore, body: Callable[[int], bytes]) -> None:
     size = store.disk.open(PAGE_FILE).size()
     while store.disk.open(PAGE_FILE).size() == size:
         store.put([Put("a", body(9000), 4, None)])
-    disk = store.files()
+    disk = store.disk.copy()
     disk.open(PAGE_FILE).truncate(disk.open(PAGE_FILE).size() - BLOCK_BYTES)
     require_equal(
         "What a short page file serves", open_or_refuse(disk, store.settings), None, "honest"
@@ -215,7 +211,7 @@ def fail_reads(store: ScratchStore) -> None:
 
         trap.set(skipped, fail_twice)
         with suppress(StorageError):
-            salvage_and_compare(hooked(store.files(), trap), store, store.versions[-1:])
+            salvage_and_compare(hooked(store.disk.copy(), trap), store, store.versions[-1:])
         if not trap.clear() and bad.__traceback__ is None:
             return
 
@@ -230,7 +226,11 @@ def salvage_and_compare(disk: Disk, store: ScratchStore, allowed: list[Version])
                 raise
         return
     with StoreReader(target) as reader:
-        found = renumbered(read_raw(reader).queues)
+        queues = read_raw(reader).queues
+    require_equal(
+        "A salvage of a store that was not closed", queues, flagged(queues), "whole-copies"
+    )
+    found = renumbered(queues)
     whole = renumbered(store.version.queues)
     named = sum(len(lost.ids) for lost in report.lost_messages)
     is_counted = report.doubts or report.lost_commits or len(found) + named == len(whole)
@@ -238,26 +238,3 @@ def salvage_and_compare(disk: Disk, store: ScratchStore, allowed: list[Version])
     if not is_part_of(found, whole) or not (is_whole or (is_counted and not report.complete)):
         message = "A salvage has altered a message, or left one out without a word."
         raise Violation("whole-copies", message, expected=len(whole), recovered=report)
-
-
-def fill_with_pending(store: ScratchStore, spare_bytes: int, body: Callable[[], bytes]) -> None:
-    """Every commit that a nearly full disk has accepted must be stored, replayed and drained."""
-    store.disk.inject(DiskFault("capacity", spare_bytes=spare_bytes))
-    try:
-        with suppress(DiskFullError):
-            for number in range(_MOST_PENDING):
-                store.put([Put("ab"[number % 2], body(), 4, None)], wait=False)
-        store.engine.run_interval()
-        # A larger log is asked for, and the old one must do.
-        store.settings = replace(store.settings, checkpoint_size=2**20)
-        store.recover()
-        for name in store.version.queues:
-            store.purge(name)
-        store.engine.checkpoint()
-    except StoreError as error:
-        message = f"A disk that is merely full stopped the store: {error}"
-        raise Violation("honest", message) from error
-
-
-def _require_one_of(found: Holdings, allowed: list[Version], message: str) -> None:
-    require_one_of(found, allowed, "honest", message)

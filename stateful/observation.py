@@ -91,7 +91,7 @@ def observe(served: Holdings, free: set[int] | None, before: SimDisk, disk: SimD
     with StoreReader(disk) as reader:
         raw = read_raw(reader)
         unsound = [*map(str, reader.damage), *reader.warnings()]
-        unsound += _ownership_faults(reader, free) if free is not None else []
+        unsound += ownership_faults(reader, free) if free is not None else []
         if reader.log_stop.kind != "end":  # later appends could make such a record count
             unsound.append(f"the log still shows {reader.log_stop.reason}")
         store_id = reader.header.store_id if reader.header else b""
@@ -99,7 +99,7 @@ def observe(served: Holdings, free: set[int] | None, before: SimDisk, disk: SimD
     return Observation(store_id, served, crashed, raw, unsound, _copies(disk), reader.kept_aside)
 
 
-def _ownership_faults(reader: StoreReader, free: set[int]) -> list[str]:
+def ownership_faults(reader: StoreReader, free: set[int]) -> list[str]:
     pages = [*free, *(page for owner in reader.owners() for page in owner.pages)]
     if sorted(pages) == list(range(reader.page_count)):
         return []

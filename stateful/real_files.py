@@ -6,13 +6,14 @@ import os
 import shutil
 import stat
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, chdir, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import swiftstore
+from faultfs import Violation
 from stateful.scratch import require_equal, require_refused
 from stateful.systems import failing_call, on_system
 from swiftstore import (
@@ -48,6 +49,8 @@ def use_real_files(folder: Path, settings: Settings) -> None:
         # A daemon may give up the rights with which it opened the store.
         with failing_call(os, "stat", errno.EACCES):
             store.sync()
+    _outlived_by_a_child(path, open_at)
+    _paths_that_change(path, open_at)
     _wrong_places(folder, open_at)
     _taken_away(path, open_at)
     _read_only(path, open_at)
@@ -112,6 +115,51 @@ def _fork(store: Store, path: Path, open_at: Callable[..., Store]) -> None:
             os._exit(status)
     require_equal("A child's use of the store", os.waitpid(child, 0)[1], 0, "honest")
     _second_openers(path, open_at)
+
+
+def _outlived_by_a_child(path: Path, open_at: Callable[..., Store]) -> None:
+    """A process that has forked dies with the store open. Its child does not keep it locked."""
+    (has_begun, begin), (may_end, end) = os.pipe(), os.pipe()
+    if not (parent := os.fork()):
+        try:
+            store = open_at(path)
+            if not os.fork():
+                os.close(begin)
+                os.close(end)
+                os.read(may_end, 1)
+            os._exit(store is None)
+        finally:
+            os._exit(1)
+    try:
+        os.close(begin)
+        os.waitpid(parent, 0)
+        os.read(has_begun, 1)
+        open_at(path).close()
+    except LockedError as error:
+        raise Violation("opens", "The child of a killed process keeps its store shut.") from error
+    finally:
+        for fd in (has_begun, may_end, end):
+            os.close(fd)
+
+
+def _paths_that_change(path: Path, open_at: Callable[..., Store]) -> None:
+    """The store stays where it was opened, and a file may be a link to another disk."""
+    folder, log = path.parent, path / LOG_FILE
+    (folder / "current").symlink_to(path)
+    log.symlink_to(log.rename(folder / "elsewhere"))
+    with chdir(folder):
+        store = open_at("current")
+    with store:
+        (folder / "current").unlink()
+        store.checkpoint()
+        store.backup(folder / "backups")
+        path.rename(folder / "away")
+        require_refused(StorageError, "A sync after the directory was moved", store.sync)
+    (folder / "away").rename(path)
+    (folder / "elsewhere").replace(log)
+    swiftstore.restore(
+        folder / "backups", path, overwrite=True, progress=lambda *_: _second_openers(path, open_at)
+    )
 
 
 def _on_another_host() -> AbstractContextManager[object]:

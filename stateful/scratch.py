@@ -8,14 +8,25 @@ from random import Random
 from typing import Self
 
 from faultfs import SimDisk, Violation
+from stateful.accounts import check_accounts
 from stateful.ledger import FIRST_STORE_ID
 from stateful.model import Commit, Put, Version
-from stateful.observation import Holdings, as_stored, holds, read_raw, require_reported, served_by
+from stateful.observation import (
+    Holdings,
+    as_stored,
+    holds,
+    ownership_faults,
+    read_raw,
+    require_reported,
+    served_by,
+)
 from stateful.words import messages_text, store_text
 from swiftstore import LOG_FILE, PAGE_FILE, DamageError, Engine, Settings, StoreError, StoreReader
 
 
 class ScratchStore:
+    """It is new, or it holds `version` and was not closed."""
+
     def __init__(
         self,
         disk: SimDisk,
@@ -24,16 +35,16 @@ class ScratchStore:
         store_id: bytes = FIRST_STORE_ID,
     ) -> None:
         self.disk, self.settings, self.now = disk, settings, 0.0
-        self.versions = [version or Version()]
+        self.versions = [_after_crash(version or Version())]
         self.engine = open_sound(disk, settings, store_id)
 
     @property
     def version(self) -> Version:
         return self.versions[-1]
 
-    def files(self) -> SimDisk:
-        """A copy of what a kill would leave."""
-        return SimDisk(self.disk.snapshot())
+    def copy(self) -> "ScratchStore":
+        """Another store, opened on what a kill would leave of this one."""
+        return ScratchStore(self.disk.copy(), self.settings, self.version)
 
     def put(self, puts: Sequence[Put], *, wait: bool = True) -> Self:
         transaction = self.engine.begin()
@@ -53,8 +64,7 @@ class ScratchStore:
             as_stored(self.engine.get_many(transaction, queue, limit, self.now))
             for transaction, limit in ((holder, keep), (taker, count))
         ]
-        # The model does not follow the flags through this store's crashes.
-        if [m.body for part in got for m in part] != [m.body for m in free[: keep + count]]:
+        if [*got[0], *got[1]] != free[: keep + count]:
             expected, found = messages_text(free[: keep + count]), messages_text(got[0] + got[1])
             message = "A get gave the wrong messages."
             raise Violation("prefix", message, expected=expected, recovered=found)
@@ -110,6 +120,31 @@ class ScratchStore:
         self.engine.sync() if random else self.engine.run_interval()
         self.disk = self.disk.after_power_loss(random) if random else self.disk.restart()
         self.engine = _recovered(self.disk, self.settings, self.versions[-1:])
+        self.versions[-1] = _after_crash(self.version)
+
+    def reopen(self) -> None:
+        """Close it and open it again, which leaves every flag as it was."""
+        self.engine.close()
+        self.engine = open_sound(self.disk, self.settings)
+        self.require_served("A clean restart has changed the store.")
+
+    def require_served(self, message: str) -> None:
+        self.engine.run_interval()
+        if (found := served_by(self.engine)) != (self.version.number, self.version.queues):
+            expected = store_text(self.version.number, self.version.queues)
+            raise Violation("prefix", message, expected=expected, recovered=store_text(*found))
+
+    def require_sound(self) -> None:
+        """Take a checkpoint, and hold the page file and the engine's totals to the model."""
+        self.engine.checkpoint()
+        check_accounts(self.engine, after_checkpoint=True)
+        with StoreReader(self.disk) as reader:
+            faults = [*map(str, reader.verify()), *reader.warnings()]
+            if self.engine.storage.pages.held is None:
+                faults += ownership_faults(reader, self.engine.free_pages())
+            found = faults, reader.counts()
+        counts = {name: len(messages) for name, messages in self.version.queues.items()}
+        require_equal("What a checkpoint has written", found, ([], counts), "sound-files")
 
     @contextmanager
     def losing_power(self, random: Random, times: int = 1) -> Iterator[None]:
@@ -120,6 +155,10 @@ class ScratchStore:
         cuts, allowed = range(start, len(self.disk.recording.ops) + 1), self.versions[first:]
         for cut in random.sample(cuts, min(times, len(cuts))):
             _recovered(self.disk.after_power_loss(random, cut), self.settings, allowed)
+
+
+def _after_crash(version: Version) -> Version:
+    return replace(version, queues=version.after_crash)
 
 
 def _recovered(disk: SimDisk, settings: Settings, allowed: Sequence[Version]) -> Engine:
@@ -140,7 +179,7 @@ def open_sound(disk: SimDisk, settings: Settings, store_id: bytes = FIRST_STORE_
 
 def open_or_refuse(disk: SimDisk, settings: Settings, *damaged: str) -> Holdings | None:
     """None for a refusal, which must give a place, and name one of the `damaged` files if given."""
-    before = SimDisk(disk.snapshot())
+    before = disk.copy()
     try:
         return served_by(Engine(disk, settings))
     except DamageError as refusal:

@@ -5,7 +5,7 @@ import pickle
 import signal
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -19,7 +19,13 @@ from stateful.ledger import FIRST_STORE_ID
 from stateful.model import Commit, Put, Version
 from stateful.observation import served_publicly
 from stateful.public import SteppingClock
-from stateful.scratch import ScratchStore, require_equal, require_one_of, require_refused
+from stateful.scratch import (
+    ScratchStore,
+    open_sound,
+    require_equal,
+    require_one_of,
+    require_refused,
+)
 from swiftstore import (
     PAGE_FILE,
     ArgumentError,
@@ -27,11 +33,13 @@ from swiftstore import (
     BusyError,
     ClosedError,
     Engine,
+    FailedError,
     ForkedError,
     NoStoreError,
     Queue,
     RealRuntime,
     Settings,
+    StorageError,
     Store,
     TooLargeError,
     TransactionError,
@@ -84,7 +92,7 @@ class Shell:
         """It must go on working, and leave all of that on its disk."""
         self.put()
         self.store.sync()
-        ScratchStore(SimDisk(self.disk.snapshot()), self.store.settings, self.version).recover()
+        ScratchStore(self.disk.copy(), self.store.settings, self.version).recover()
         self.store.close()
 
 
@@ -298,6 +306,70 @@ def let_time_pass(shell: Shell) -> None:
     require_equal("The commits after a put", shell.store.last_commit, shell.version.number)
     shell.require("Expired messages were kept.")
     shell.end()
+
+
+def set_the_clock_back(shell: Shell) -> None:
+    """A message that a get has passed over as expired is removed all the same."""
+    clock, other = shell.runtime.stepping, shell.store.queue("b")
+    for remove in (shell.store.expire, other.purge, other.delete):
+        shell.store.expire()  # the next sweep is a second away
+        other.put(b"lapsed", ttl=0.25)
+        clock.now += 0.25
+        require_equal("A get of an expired message", other.get(), None)
+        clock.now -= 0.25
+        require_equal("What was removed after the clock went back", remove(), 1)
+    shell.store.close()
+
+
+def fail_in_a_block(shell: Shell) -> None:
+    """An exception rolls its transaction back, and an iterable that raises puts nothing."""
+
+    def bodies() -> Iterator[bytes]:
+        yield from [b"of an iterable that raises"] * 300
+        raise KeyError
+
+    def fail(error: BaseException) -> None:
+        with shell.store.transaction() as transaction:
+            transaction.get_many("a", 2)
+            transaction.put("a", b"of a block that raises")
+            raise error
+
+    for error in (KeyError(), Interrupt(), ArgumentError(""), OSError(errno.EIO, "the program's")):
+        require_refused(type(error), "A block that raises", partial(fail, error))
+        shell.expect(Commit(returned=shell.keys(2)))
+    require_refused(KeyError, "A put of such an iterable", lambda: shell.queue.put_many(bodies()))
+    with shell.store.transaction() as transaction:
+        transaction.put("a", b"before it")
+        require_refused(KeyError, "The same", lambda: transaction.put_many("a", bodies()))
+        transaction.put_many("a", (body for body in (b"after it", b"")))
+    shell.expect(
+        Commit(tuple(Put("a", body, 4, None) for body in (b"before it", b"after it", b"")))
+    )
+    shell.require("An exception of the program's has altered the store.")
+    shell.end()
+
+
+def stop_after_an_error(new_shell: Callable[[], Shell]) -> None:
+    """After a disk error no call changes the files, and `close` lets go of them."""
+    for call_name in ("write", "sync", "allocate"):
+        shell = new_shell()
+        store, queue = shell.store, shell.queue
+        (transaction := store.transaction()).get("a")
+        shell.trap.calls = [call_name]
+        shell.trap.set(0, raising(OSError(errno.EIO, "a bad sector")))
+        require_refused(StorageError, "A put on a failing disk", partial(queue.put, bytes(2**19)))
+        before = shell.disk.snapshot().digest()
+        calls: list[Callable[[], object]] = [
+            *(partial(queue.put, b""), queue.get, queue.purge, transaction.commit),
+            *(store.sync, store.checkpoint, store.shrink, partial(store.backup, SimDisk())),
+        ]
+        for call in calls:
+            require_refused(FailedError, "A call of a store that has stopped", call)
+        store.close()
+        require_equal(
+            "The files of a stopped store", shell.disk.snapshot().digest(), before, "honest"
+        )
+        open_sound(shell.disk, store.settings)
 
 
 def _count_by_browsing(queue: Queue) -> int:

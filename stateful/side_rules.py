@@ -4,6 +4,7 @@ import errno
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from random import Random
@@ -13,10 +14,22 @@ from hypothesis import strategies as st
 from hypothesis.stateful import precondition
 
 from faultfs import SimDisk
-from stateful import draws, file_swaps, large, log_damage, mishaps, shell, tool_refusals
+from stateful import (
+    between_steps,
+    draws,
+    file_swaps,
+    full_disk,
+    large,
+    log_damage,
+    mishaps,
+    reruns,
+    shell,
+    tool_refusals,
+)
 from stateful.base import RulesBase, engine_rule
 from stateful.hooks import Interrupt
 from stateful.model import Put
+from stateful.real_calls import compare_with_simulation, fail_each_call
 from stateful.real_files import live_on_real_files, use_real_files
 from stateful.scratch import ScratchStore
 from stateful.systems import SYSTEMS, on_system
@@ -49,6 +62,12 @@ class SideRules(RulesBase):
         "put_every_file_back": 0.01,
         "overwrite_files": 0.02,
         "fill_the_disk_with_pending_commits": 0.35,
+        "use_up_the_reserve": 0.01,
+        "stop_each_sync": 0.01,
+        "run_tools_again": 0.01,
+        "call_between_steps": 0.01,
+        "fail_under_the_shell": 0.01,
+        "fail_real_calls": 0.01,
         "call_wrongly": 0.02,
         "call_the_tools_wrongly": 0.02,
         "interrupt_calls": 0.02,
@@ -147,7 +166,7 @@ class SideRules(RulesBase):
 
     def _copy(self) -> ScratchStore:
         self.driver.run_interval()
-        return ScratchStore(SimDisk(self.disk.snapshot()), self.store_settings, self.driver.visible)
+        return ScratchStore(self.disk.copy(), self.store_settings, self.driver.visible)
 
     def _add_commits(self, store: ScratchStore, count: int) -> None:
         for _ in range(count):
@@ -175,8 +194,7 @@ class SideRules(RulesBase):
         store.purge("drained")
         store.engine.checkpoint()
         for then in ("browse", "back up", "shrink", "put"):
-            uncached = ScratchStore(store.files(), store.settings, store.version)
-            mishaps.damage_while_open(uncached, random, then)
+            mishaps.damage_while_open(store.copy(), random, then)
 
     @_at_drawn_sizes
     @engine_rule(seed=_seeds, places=st.sampled_from([1, 2, 2]), logged=st.sampled_from([0, 1, 3]))
@@ -226,14 +244,14 @@ class SideRules(RulesBase):
         for name in (LOG_FILE, PAGE_FILE):
             file_swaps.cut(self._new_store(1), name)
             store = self._new_store(0)
-            old = store.files()
+            old = store.disk.copy()
             store.engine.checkpoint()
             store.engine.checkpoint()
             file_swaps.overwrite(store, old, name, puts=0)
         # The lost commit is the last, the first since a sync, or one that a sync has looked at.
         for is_synced, puts in ((False, 0), (False, 1), (True, 1)):
             store = self._new_store(1)
-            old = store.files()
+            old = store.disk.copy()
             store.put([Put("a", self.body(700), 4, None)])
             if is_synced:
                 store.engine.sync()
@@ -243,7 +261,7 @@ class SideRules(RulesBase):
         self, store: ScratchStore, name: str, checkpoints: int | None, logged: int
     ) -> None:
         self._add_commits(store, 1)
-        old = store.files()
+        old = store.disk.copy()
         if checkpoints is None:
             old = ScratchStore(SimDisk(), self.store_settings, store_id=self.new_store_id()).disk
         for _ in range(checkpoints or 0):
@@ -255,7 +273,44 @@ class SideRules(RulesBase):
     @_at_drawn_sizes
     @engine_rule(size=st.sampled_from([5000, 1500, 9000]), spare=st.sampled_from([0, 2, 9]))
     def fill_the_disk_with_pending_commits(self, size: int, spare: int) -> None:
-        mishaps.fill_with_pending(self._copy(), spare * BLOCK_BYTES, lambda: self.body(size))
+        full_disk.fill_with_pending(self._copy(), spare * BLOCK_BYTES, lambda: self.body(size))
+
+    @_at_drawn_sizes
+    @engine_rule()
+    def use_up_the_reserve(self) -> None:
+        for load in full_disk.LOADS:
+            full_disk.use_up_the_reserve(load, self.store_settings)
+
+    @_at_drawn_sizes
+    @engine_rule()
+    def stop_each_sync(self) -> None:
+        reruns.stop_each_sync(self._new_store(0), self.body)
+
+    @_at_drawn_sizes
+    @engine_rule()
+    def run_tools_again(self) -> None:
+        reruns.run_tools_again(self._new_store(1))
+
+    @_at_drawn_sizes
+    @engine_rule(seed=_seeds)
+    def call_between_steps(self, seed: int) -> None:
+        settings = replace(self.store_settings, initial_page_size=4, checkpoint_size=2**15)
+        between_steps.call_between_steps(ScratchStore(SimDisk(), settings), self.body, Random(seed))
+
+    @_at_drawn_sizes
+    @engine_rule()
+    def fail_under_the_shell(self) -> None:
+        full_disk.call_on_a_full_disk(self._shell())
+        shell.stop_after_an_error(self._shell)
+
+    @_at_drawn_sizes
+    @engine_rule(seed=_seeds)
+    def fail_real_calls(self, seed: int) -> None:
+        random = Random(seed)
+        for system in ("", *SYSTEMS):
+            for work in (partial(compare_with_simulation, random=random), fail_each_call):
+                with tempfile.TemporaryDirectory(prefix="faultfs-") as folder, on_system(system):
+                    work(Path(folder))
 
     # What programs and operators get wrong
 
@@ -267,12 +322,14 @@ class SideRules(RulesBase):
     def call_wrongly(self) -> None:
         shell.misuse(self._shell())
         shell.use_defaults(self._shell())
+        shell.fail_in_a_block(self._shell())
         shell.misuse_engine(self._new_store(1))
 
     @_at_drawn_sizes
     @engine_rule()
     def call_the_tools_wrongly(self) -> None:
         tool_refusals.back_up_wrongly(self._new_store(1))
+        tool_refusals.number_backups(self._new_store(1))
         tool_refusals.back_up_among_strangers(self._new_store(1))
         tool_refusals.restore_wrongly(self._new_store(1))
         tool_refusals.salvage_wrongly(self._new_store(1))
@@ -292,6 +349,7 @@ class SideRules(RulesBase):
         shell.forget_transactions(self._shell())
         shell.forget_the_store(self.store_settings)
         shell.let_time_pass(self._shell())
+        shell.set_the_clock_back(self._shell())
         shell.work_during_upkeep(self._shell())
 
     @_at_drawn_sizes

@@ -104,7 +104,7 @@ class Callers:
             return transaction.get_many("a", 1)
 
     def _require_each_once(self) -> None:
-        disk = SimDisk(self._disk.snapshot())
+        disk = self._disk.copy()
         with Store(disk, self._store.settings, runtime=self._runtime) as store:
             found = Counter([*self._taken, *(body for _, body in holdings_of(store))])
         is_invented = found - Counter([*self._put, *self._maybe_put])

@@ -8,7 +8,14 @@ from faultfs import SimDisk
 from stateful.ledger import related_id
 from stateful.model import Put
 from stateful.observation import read_raw
-from stateful.scratch import ScratchStore, open_sound, require_equal, require_held, require_refused
+from stateful.scratch import (
+    ScratchStore,
+    open_or_refuse,
+    open_sound,
+    require_equal,
+    require_held,
+    require_refused,
+)
 from swiftstore import (
     BLOCK_BYTES,
     LOG_FILE,
@@ -56,7 +63,7 @@ def back_up_wrongly(store: ScratchStore) -> None:
     _refused(BusyError, "A second backup at once", backups, lambda: Backup(engine, backups))
     running.abort()
     require_refused(ArgumentError, "A backup that was given up", running.step, "whole-copies")
-    other = store.files()
+    other = store.disk.copy()
     _refused(StoreExistsError, "A backup into a store", other, Backup(engine, other).finish)
     backups.lock()
     _refused(LockedError, "A backup beside another's", backups, Backup(engine, backups).finish)
@@ -75,18 +82,36 @@ def back_up_wrongly(store: ScratchStore) -> None:
     require_equal("The number of the user's own files", kept, 1, "whole-copies")
 
 
+def number_backups(store: ScratchStore) -> None:
+    """The newest is kept and restored also where its number gains a digit, or follows a gap."""
+    backups = _backed_up(store)
+    for last in (9, 999_999):
+        backups.rename(generations(backups)[-1], f"backup-{last:06}")
+        for keep in (2, 1):
+            store.put([Put("a", b"%d" % last, 4, None)])
+            names = [*generations(backups), Backup(store.engine, backups, keep).finish()]
+            require_equal("The backups", backups.names(), sorted(names[-keep:]), "whole-copies")
+            swiftstore.restore(backups, restored := SimDisk())
+            _require_copy(restored, store, "The restore of the newest backup")
+    # The log of the store that was backed up must not pass for that of the restored one.
+    store.put([Put("a", b"after the backup", 4, None)])
+    restored.open(LOG_FILE).write(0, store.disk.snapshot().files()[LOG_FILE])
+    served = open_or_refuse(restored, store.settings)
+    require_equal("What a restored store serves with the old log", served, None, "honest")
+
+
 def back_up_among_strangers(store: ScratchStore) -> None:
     """Whatever has a generation's name would be removed in its turn, so it stops the backup."""
     own, strangers = _backed_up(store), [SimDisk() for _ in range(2)]
     strangers[0].open(_FIRST, create=True)
     strangers[1].directory(_FIRST, create=True).open("notes", create=True)
     strangers.append(_backed_up(ScratchStore(SimDisk(), store.settings, store_id=bytes(16))))
-    strangers.append(SimDisk(own.snapshot()))
+    strangers.append(own.copy())
     open_sound(strangers[-1].directory(_FIRST), store.settings).close()
     for disk in strangers:
         call = partial(back_up_unopened, own.directory(_FIRST), disk, 1)
         _refused(StoreExistsError, "A backup among strangers", disk, call)
-    require_equal("A copy of an open store", back_up_unopened(store.files(), own, 1), None)
+    require_equal("A copy of an open store", back_up_unopened(store.disk.copy(), own, 1), None)
     ruins = SimDisk()
     ruins.directory(_FIRST, create=True)
     for progress in (None, lambda done, total: None):
@@ -96,7 +121,7 @@ def back_up_among_strangers(store: ScratchStore) -> None:
 
 
 def restore_wrongly(store: ScratchStore) -> None:
-    backups, target = _backed_up(store), store.files()
+    backups, target = _backed_up(store), store.disk.copy()
     restore = partial(restore_disk, target=target, store_id=_NEW_ID, overwrite=True)
     _refused(
         StoreExistsError,
@@ -105,13 +130,13 @@ def restore_wrongly(store: ScratchStore) -> None:
         lambda: restore(backups, overwrite=False),
     )
     _refused(NoStoreError, "A restore of no backup", target, lambda: restore(SimDisk()))
-    _refused(NoStoreError, "A restore of a live store", target, lambda: restore(store.files()))
+    _refused(NoStoreError, "A restore of a live store", target, lambda: restore(store.disk.copy()))
     missing = partial(restore, backups, generation="backup-000009")
     _refused(NoStoreError, "A restore of a missing generation", target, missing)
     with StoreReader(backups.directory(_FIRST)) as reader:
         runs = reader.runs()
     for run in (runs[0], runs[-1]):
-        damaged = SimDisk(backups.snapshot())
+        damaged = backups.copy()
         damaged.directory(_FIRST).open(PAGE_FILE).write(run.offset, b"damage" * 9)
         _refused(DamageError, "A restore of a damaged backup", target, partial(restore, damaged))
     target.lock()
@@ -126,14 +151,14 @@ def restore_wrongly(store: ScratchStore) -> None:
 
 def salvage_wrongly(store: ScratchStore) -> None:
     store.put([Put("a", b"salvaged", 4, None)])
-    copy = partial(salvage, store.files(), settings=store.settings, store_id=_NEW_ID)
-    other, empty = store.files(), SimDisk()
+    copy = partial(salvage, store.disk.copy(), settings=store.settings, store_id=_NEW_ID)
+    other, empty = store.disk.copy(), SimDisk()
     _refused(StoreExistsError, "A salvage into a store", other, lambda: copy(other))
     for kind, disk in ((StoreExistsError, other), (LockedError, empty)):
         disk.lock()
         _refused(kind, "A salvage into a locked directory", disk, partial(copy, disk))
         disk.unlock()
-    headless = store.files()
+    headless = store.disk.copy()
     for name in (PAGE_FILE, LOG_FILE):
         headless.open(name).write(0, bytes(2 * BLOCK_BYTES))
     for tool in (swiftstore.stats, partial(salvage, target=empty, store_id=_NEW_ID)):

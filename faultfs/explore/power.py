@@ -59,6 +59,16 @@ class PowerLoss(Space):
                 seen.append(crash)
                 yield crash
 
+    def extremes(self, cut: int) -> Iterator[Crash]:
+        """All that is pending is lost, or all but the last call, or only the first call."""
+        pending = sorted(self.moment(cut).by_op)
+        lost: dict[int, CallFate] = dict.fromkeys(pending, "lost")
+        ways = [lost]
+        if pending:
+            first, last = pending[0], pending[-1]
+            ways += [lost | {last: "garbled"}, lost | {last: "kept"}, {first: "lost"}]
+        return (next(self.losing(cut, fates)) for fates in ways)
+
     def _alike(self, space: Space, crash: Crash, image: Tree) -> Iterator[Crash]:
         at = Deviations(self.rules, crash.cut + bool(crash.partial))
         if isinstance(space, PowerLoss):

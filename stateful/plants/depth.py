@@ -39,4 +39,16 @@ PLANTS = {
         "The reader of raw files does not lay the log's records over the checkpoint.",
         Edit("reader.raw:StoreReader._apply", "lay_over(self._lanes, record)", "pass"),
     ),
+    "reserve-forgets-rollbacks": bug(
+        "The room that is kept for the catalog leaves out the delivery counts.",
+        Edit("engine.catalog:Catalog.most_bytes", "+ 2 * message_count", ""),
+    ),
+    "unsynced-header-trusted": bug(
+        "Recovery takes a header that it can read for one that was synced.",
+        Edit(
+            "recovery.headers:Headers.is_confirmed",
+            "self.log is None or self.log.generation == header.generation",
+            "True",
+        ),
+    ),
 }

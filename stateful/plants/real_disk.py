@@ -34,4 +34,20 @@ PLANTS = {
         "`Store.sync` writes the log, and does not sync it.",
         Edit("api.store:Store.sync", "Engine.sync", "Engine.run_interval"),
     ),
+    "directory-sync-error-ignored": bug(
+        "An error of a real directory's sync is passed over.",
+        Edit(
+            "disk.real:_sync_directory",
+            "sync_descriptor(fd, path, data_only=False)",
+            "with suppress(OSError):\n    sync_descriptor(fd, path, data_only=False)",
+        ),
+    ),
+    "refused-commit-kept-open": bug(
+        "A commit that a full disk refuses is not rolled back, so its messages stay held.",
+        Edit(
+            "api.handles:Transaction._finish",
+            "self._manager.submit(Engine.rollback, self._work)",
+            "pass",
+        ),
+    ),
 }

@@ -54,4 +54,12 @@ PLANTS = {
         "A salvaged store is put in place without its last checkpoint.",
         Edit("tools.salvage:_copy", "engine.close(possibly_delivered=possibly_delivered)", "pass"),
     ),
+    "salvage-keeps-leftovers": bug(
+        "A salvage adds to what a killed one has left.",
+        Edit("tools.salvage:_build", "aside.clear() try:", "try:"),
+    ),
+    "shrink-moves-emptied-segment": bug(
+        "Shrink moves a segment whose messages were taken since its last step.",
+        Edit("engine.shrink:_can_move", "segment.live and _reaches_past", "_reaches_past"),
+    ),
 }

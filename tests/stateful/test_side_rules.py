@@ -25,6 +25,12 @@ FOUND_BY = {
     "shrink-frees-moved-pages": "shrink_beside_puts",
     "cache-miss-unchecked": "damage_while_open",
     "read-error-ends-replay": "fail_the_readers_reads",
+    "reserve-forgets-rollbacks": "use_up_the_reserve",
+    "unsynced-header-trusted": "stop_each_sync",
+    "salvage-keeps-leftovers": "run_tools_again",
+    "shrink-moves-emptied-segment": "call_between_steps",
+    "directory-sync-error-ignored": "fail_real_calls",
+    "refused-commit-kept-open": "fail_under_the_shell",
 }
 
 

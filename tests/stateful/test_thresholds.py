@@ -1,6 +1,5 @@
 from importlib import import_module
 
-from faultfs import SimDisk
 from stateful.ageing import aged_store
 from stateful.observation import holds, read_raw
 from stateful.thresholds import around, numbers_in
@@ -28,7 +27,7 @@ def test_both_sides_of_the_longest_run_are_drawn():
 
 def test_an_aged_store_is_sound_and_just_short_of_its_power_of_two():
     store = aged_store(Settings(checkpoint_size=2**16), bytes(16), 32, 9, bytes)
-    with StoreReader(SimDisk(store.disk.snapshot())) as reader:
+    with StoreReader(store.disk.copy()) as reader:
         assert holds(read_raw(reader), store.version)
         assert not reader.verify()
         assert reader.header.generation == reader.last_commit == 2**32 - 2

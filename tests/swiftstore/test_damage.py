@@ -55,7 +55,7 @@ def outcome(disk):
 def test_any_zeroed_sector_gives_right_data_or_an_error(killed, name):
     errors = 0
     for offset in range(0, killed.open(name).size(), 512):
-        disk = SimDisk(killed.snapshot())
+        disk = killed.copy()
         overwrite(disk, name, offset, bytes(512))
         result = outcome(disk)
         if isinstance(result, DamageError):
@@ -70,7 +70,7 @@ def test_any_zeroed_sector_gives_right_data_or_an_error(killed, name):
 @pytest.mark.parametrize("name", [PAGE_FILE, LOG_FILE])
 def test_missing_or_shortened_file_is_an_error(killed, name):
     for size in (None, 0, 100, 4096, 8192, killed.open(name).size() - 1):
-        disk = SimDisk(killed.snapshot())
+        disk = killed.copy()
         disk.remove(name) if size is None else disk.open(name).truncate(size)
         assert outcome(disk).file == name
 
@@ -131,7 +131,7 @@ def test_foreign_file_is_refused_and_left_untouched(killed, name, of_another_sto
 
 @pytest.mark.parametrize("name", [PAGE_FILE, LOG_FILE])
 def test_old_copy_of_one_file_is_refused(killed, name):
-    old = SimDisk(killed.snapshot())
+    old = killed.copy()
     start(killed)[0].close()
     copy_file(old, killed, name)
     assert outcome(killed).file == name
@@ -163,7 +163,7 @@ def test_one_bad_page_costs_only_the_messages_on_it(size):
         pages = [(page, owner.kind) for owner in reader.owners() for page in owner.pages]
     lost_in_all = set()
     for page, kind in pages:
-        copy = SimDisk(disk.snapshot())
+        copy = disk.copy()
         overwrite(copy, PAGE_FILE, page * PAGE_BYTES, b"\xa5" * PAGE_BYTES)
         with StoreReader(copy) as reader:
             found = {message.id // 10: message.body for message in reader.messages("q")}

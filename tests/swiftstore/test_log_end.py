@@ -29,7 +29,7 @@ def killed(mode, sync):
 
 def each_byte_flipped(disk, start, size):
     for offset in range(start, start + size):
-        copy = SimDisk(disk.snapshot())
+        copy = disk.copy()
         flip(copy, LOG_FILE, offset)
         yield copy
 

@@ -188,7 +188,7 @@ def test_disks_own_timeout_stops_the_store(tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_timeout_anywhere_in_a_check_is_not_taken_for_damage():
     def check():
-        reports.append(swiftstore.check(SimDisk(disk.snapshot())))
+        reports.append(swiftstore.check(disk.copy()))
 
     disk, reports = SimDisk(), []
     with Store(disk, Settings(**TINY)) as store:

@@ -3,13 +3,13 @@
 import errno
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from random import Random
 from typing import Literal
 
 from faultfs.explore import PowerLoss, evict
 from faultfs.faults import Call
-from faultfs.models import MODELS
+from faultfs.models import MODELS, Device
 from faultfs.recorders.simdisk.crashable import CrashableRecording, Crashed
 from faultfs.recorders.simdisk.faults import DiskFault, Injector, os_error
 from faultfs.trace.operations import Allocate, Op, Remove, Rename, Sync, Trace, Truncate, Write
@@ -163,6 +163,10 @@ class SimDisk:
         """The files as another process would read them now."""
         return self.recording.snapshot()
 
+    def copy(self) -> "SimDisk":
+        """A new disk with those files, all of them synced."""
+        return SimDisk(self.snapshot())
+
     def inject(self, fault: DiskFault) -> None:
         self.injector.inject(fault)
 
@@ -188,6 +192,20 @@ class SimDisk:
         trace = Trace(self.recording.base, tuple(self.recording.ops[:cut]))
         space = PowerLoss(trace, MODELS["posix"])
         return SimDisk(space.image(space.sample(len(trace.ops), random)))
+
+    def worst_power_losses(self, since: int = 0) -> Iterator["SimDisk"]:
+        """A few distinct states for each sync after `since` operations, and for this moment.
+
+        The power fails just before the sync, on a device that can destroy the block being written.
+        """
+        trace, seen = self.trace(), set[int]()
+        space = PowerLoss(trace, MODELS["posix"], Device(4096, powersafe=False))
+        syncs = [cut for cut, op in enumerate(trace.ops) if isinstance(op, Sync) and cut >= since]
+        for cut in (*syncs, len(trace.ops)):
+            for image in map(space.image, space.extremes(cut)):
+                if image.digest() not in seen:
+                    seen.add(image.digest())
+                    yield SimDisk(image)
 
     # What the code under test does.
 

@@ -193,3 +193,23 @@ def test_a_power_loss_of_a_simulated_disk_keeps_what_was_synced_and_may_lose_the
     left = {disk.after_power_loss(Random(seed)).open("log").read(0, 1) for seed in range(30)}
     assert left == {b"a", b"b"}
     assert disk.after_power_loss(Random(0), cut=0).names() == []
+
+
+def test_the_worst_power_losses_come_before_each_sync_and_are_distinct():
+    disk = SimDisk()
+    for name in "ab":
+        disk.open(name, create=True).write(0, b"old")
+    disk = disk.copy()
+    for name in "ab":
+        disk.open(name).write(0, b"new")
+    disk.open("a").sync()
+
+    def left(since):
+        states = (each.snapshot().files() for each in disk.worst_power_losses(since))
+        return [
+            [files[n] if files[n] in (b"old", b"new") else b"?" for n in "ab"] for files in states
+        ]
+
+    at_the_end = [[b"new", b"old"], [b"new", b"?"], [b"new", b"new"]]
+    assert left(3) == at_the_end
+    assert left(0) == [[b"old", b"old"], [b"old", b"?"], [b"old", b"new"], *at_the_end]

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from faultfs import Crashed, DiskFault, SimDisk
+from faultfs import Crashed, DiskFault
 from swiftstore import BLOCK_BYTES, LOG_FILE, PAGE_FILE, DamageError, StoreReader
 from swiftstore.disk.files import File
 from swiftstore.engine.catalog import Catalog
@@ -50,7 +50,7 @@ def test_witness_is_found_wherever_the_window_ends(monkeypatch):
     flip(disk, LOG_FILE, first)
     for window_bytes in range(witness - first - 2, witness - first + 50):
         monkeypatch.setattr(logscan, "READ_BYTES", window_bytes)
-        assert refusal(SimDisk(disk.snapshot())) == (LOG_FILE, first)
+        assert refusal(disk.copy()) == (LOG_FILE, first)
 
 
 def test_torn_last_record_hides_no_earlier_witness():
@@ -77,7 +77,7 @@ def test_damaged_newest_header_survives_a_kill_anywhere_in_recovery(name):
         stale = slots[(header.generation - 1) % 2]
         overwrite(disk, name, BLOCK_BYTES, encode_header(stale, LOG_MAGIC))
     for events in range(16):
-        copy = SimDisk(disk.snapshot())
+        copy = disk.copy()
         copy.crash_after(events)
         with suppress(Crashed):
             start(copy)

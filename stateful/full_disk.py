@@ -1,0 +1,146 @@
+"""A full disk refuses puts, and nothing else: no get, rollback, checkpoint or recovery."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from faultfs import DiskFault, SimDisk, Violation
+from stateful.draws import LONGEST_NAME
+from stateful.model import Commit, Put
+from stateful.scratch import ScratchStore, open_sound, require_equal, require_refused
+from stateful.shell import Shell
+from swiftstore import DiskFullError, Engine, Settings, StorageError, StoreError, shrink_steps
+
+_MOST_PENDING = 60
+_PAST_THE_FILE = bytes(2**19)
+
+
+class Load(NamedTuple):
+    """Commits that take more room than their bodies do."""
+
+    pages: int
+    cache_pages: int
+    messages: int
+    """In each commit."""
+    size: int
+    lanes: int = 1
+
+
+LOADS = (
+    Load(pages=1024, cache_pages=1024, messages=2560, size=0),  # delivery counts
+    Load(pages=128, cache_pages=8, messages=1, size=0, lanes=1000),  # long names
+    Load(pages=256, cache_pages=2, messages=2, size=2100),  # half-empty blocks
+    Load(pages=512, cache_pages=64, messages=1, size=70_000),  # page checksums
+)
+
+
+@contextmanager
+def _merely_full() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        message = f"A disk that is merely full stopped the store: {error}"
+        raise Violation("honest", message) from error
+
+
+def fill_with_pending(store: ScratchStore, spare_bytes: int, body: Callable[[], bytes]) -> None:
+    """Every commit that a nearly full disk has accepted must be stored, replayed and drained."""
+    store.disk.inject(DiskFault("capacity", spare_bytes=spare_bytes))
+    with _merely_full():
+        with suppress(DiskFullError):
+            for number in range(_MOST_PENDING):
+                store.put([Put("ab"[number % 2], body(), 4, None)], wait=False)
+        store.engine.run_interval()
+        # A larger log is asked for, and the old one must do.
+        store.settings = replace(store.settings, checkpoint_size=2**20)
+        store.recover()
+        for name in store.version.queues:
+            store.purge(name)
+        store.engine.checkpoint()
+
+
+def use_up_the_reserve(load: Load, settings: Settings) -> None:
+    """Fill the disk to the brim, then make the catalog as large as gets and rollbacks can."""
+    settings = replace(
+        settings,
+        initial_page_size=load.pages,
+        checkpoint_size=2**16,
+        cache_min_size=load.cache_pages // 2,
+        cache_max_size=load.cache_pages,
+    )
+    engine = open_sound(disk := SimDisk(), settings)
+    disk.inject(DiskFault("capacity"))
+    with _merely_full():
+        counts = _fill(engine, load)
+        transaction = engine.begin()
+        for name, count in counts.items():
+            engine.get_many(transaction, name, count)
+        engine.rollback(transaction)
+        engine.run_interval()
+        engine = open_sound(disk.restart(), settings)
+        found = {name: engine.count(name) for name in engine.queue_names()}
+        require_equal("What a full disk holds", found, counts, "durable")
+        engine.storage.catalog.vacate(0)  # as if each entry had changed
+        engine.checkpoint()
+        for _ in shrink_steps(engine):
+            pass
+        for name in counts:
+            engine.delete_queue(name)
+        engine.close()
+
+
+def _fill(engine: Engine, load: Load) -> dict[str, int]:
+    """Whenever a commit is refused, smaller ones follow. Return the messages by queue."""
+    counts: dict[str, int] = {}
+    messages, size = load.messages, load.size
+    while True:
+        name = f"{len(counts) % load.lanes}{LONGEST_NAME[2:]}" if load.lanes > 1 else "a"
+        engine.put_many(transaction := engine.begin(), name, [bytes(size)] * messages)
+        try:
+            engine.commit(transaction)
+        except DiskFullError:
+            engine.rollback(transaction)
+            if messages == 1 and not size:
+                return counts
+            messages, size = max(1, messages // 4), size // 4 if messages == 1 else size
+        else:
+            counts[name] = counts.get(name, 0) + messages
+            engine.run_interval()
+            if messages == 1 and not size and load.lanes == 1:
+                return counts  # thousands more would fit into the last segments' blocks
+
+
+def call_on_a_full_disk(shell: Shell) -> None:
+    """A refused commit is rolled back, however it was asked for, and puts work again with space."""
+    store, queue = shell.store, shell.queue
+
+    def move(is_explicit: bool) -> None:
+        with store.transaction() as transaction:
+            transaction.get("a")
+            transaction.put("b", b"small")
+            transaction.put("a", _PAST_THE_FILE)
+            if is_explicit:
+                transaction.commit()
+
+    shell.disk.inject(DiskFault("capacity"))
+    with _merely_full():
+        for put in (queue.put, lambda body: queue.put_many([b"small", body])):
+            require_refused(DiskFullError, "A put on a full disk", partial(put, _PAST_THE_FILE))
+        for is_explicit in (False, True):
+            require_refused(DiskFullError, "A commit on a full disk", partial(move, is_explicit))
+            shell.expect(Commit(returned=shell.keys(1)))
+            shell.require("A commit that a full disk refused was not rolled back.")
+        backups = SimDisk(capacity_bytes=0)
+        require_refused(StorageError, "A backup to a full disk", partial(store.backup, backups))
+        queue.get()
+        shell.expect(Commit(removed=shell.keys(1)))
+        store.checkpoint()
+        store.shrink()
+        store.backup(SimDisk())
+        shell.disk.injector.capacity_bytes = None
+        queue.put(_PAST_THE_FILE)
+    shell.expect(Commit((Put("a", _PAST_THE_FILE, 4, None),)))
+    shell.require("A full disk has altered the store.")
+    shell.end()
