@@ -14,7 +14,7 @@ from ci.mutation.plan import Planned
 from faultfs import Plant
 from faultfs.machine.companions import Jobs
 from faultfs.machine.examples import Example, first_failure
-from faultfs.machine.guided import GuidedExample
+from faultfs.machine.guided import example_for
 from faultfs.machine.verify import Options, job_of
 from faultfs.processes.memory import OutOfMemory
 from faultfs.processes.pool import Died, note_progress, open_executor
@@ -95,7 +95,7 @@ class Judge:
                 return NO_IMPORT
             # The signal ends the process.
             signal.setitimer(signal.ITIMER_PROF, _HANG_FACTOR * cpu_seconds + _HANG_CPU_SECONDS)
-            kind = partial(GuidedExample, guide=guide) if guide else Example
+            kind = partial(example_for, guide) if guide else Example
             witness = first_failure(job, number, kind)
         return witness.outcome.guarantee if witness else None
 

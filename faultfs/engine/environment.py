@@ -12,6 +12,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
@@ -72,10 +73,15 @@ def with_imports(files: Iterable[Path]) -> list[Path]:
     return found
 
 
+@cache
+def _foreign_folders() -> tuple[str, ...]:
+    installed = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
+    return tuple(f"{folder}{os.sep}" for folder in (*installed, Path(__file__).parents[1]))
+
+
 def _own_files(name: str, importer: Path) -> Iterator[Path]:
     """Where a module lies, unless it is an installed library or the harness."""
-    installed = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
-    theirs = tuple(f"{folder}{os.sep}" for folder in (*installed, Path(__file__).parents[1]))
+    theirs = _foreign_folders()
     dots = len(name) - len(name.lstrip("."))
     folders = importer.absolute().parents[dots - 1 : dots] if dots else map(Path, sys.path)
     for base in (folder.absolute().joinpath(*name[dots:].split(".")) for folder in folders):

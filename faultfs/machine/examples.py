@@ -48,6 +48,8 @@ _ROUNDS_BETWEEN_TOURS = 8
 _SCHEDULE_ERRORS = 3
 _TURNS_BETWEEN_SWEEPS = 13
 """For a threaded machine, once each variation has had its turn. A prime, so that all come up."""
+PLAIN_TURNS, _CHECKING_TURNS = 2, 15
+"""The first examples of each mode are short, so that a gross bug shows at once."""
 _CHALLENGED_HISTORIES = 8
 _CHECK_REPAIRS = "If it rightly repairs whatever it finds, give the machine `check_repairs = True`."
 
@@ -146,7 +148,23 @@ class Example:
         gatherer.result.statistics.add(Statistics([example], draws.scores))
         return gatherer.finish()
 
+    def _run_checks(self) -> None:
+        """Chance might pass over a rule that only checks, so each gets a turn in each mode."""
+        job, rules = self._job, self._job.machine.only_checking
+        turn, mode = divmod(self._number % FIRST_LONG_EXAMPLE, len(job.modes))
+        each_turn = -(-len(rules) // _CHECKING_TURNS)
+        first = (turn - PLAIN_TURNS) * each_turn
+        # The modes start at different rules, so that all have soon run once.
+        start = mode * len(rules) // len(job.modes)
+        for index in range(max(first, 0), min(first + each_turn, len(rules))):
+            with History(self._runner) as history:
+                self._generator.begin(history)
+                name = rules[(start + index) % len(rules)]
+                history.perform(Step(name, number=len(history.steps)), self._random)
+            self._gatherer.count(history)
+
     def _take_turn(self) -> None:
+        self._run_checks()
         job, names = self._job, variations(self._job)
         turn, mode = divmod(self._number, len(job.modes))
         # The modes start at different variations, so that the first few examples try them all.

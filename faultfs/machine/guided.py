@@ -14,7 +14,8 @@ from typing import NamedTuple, cast
 from zlib import crc32
 
 from faultfs.faults import ERRORS
-from faultfs.machine.examples import Example, variations
+from faultfs.machine.completing import Completing
+from faultfs.machine.examples import PLAIN_TURNS, Example, variations
 from faultfs.machine.gather import Gatherer, Result
 from faultfs.machine.guide import Guide, count_in, slot
 from faultfs.machine.history import History
@@ -29,9 +30,8 @@ _LENGTHS = (0.1, 0.2, 0.3, 0.5, 0.75, 1)
 """As parts of the machine's `max_steps`."""
 _MORE_RULES = 5
 """The most that follow a kept history."""
-_PLAIN_TURNS, _UNTRIED_WEIGHT = 2, 2
-"""The first examples of each mode are short, so that a gross bug shows at once. The later ones
-favour the rules that have seldom run."""
+_UNTRIED_WEIGHT = 2
+"""What a rule that has never run gains, after the plain turns."""
 _BRANCHES, _MAX_BRANCHES, _VERY_NOVEL = 2, 4, 2.5
 _BASE_STATES, _BRANCH_STATES = 20, 4
 _DAMAGE_STATES = 16
@@ -54,9 +54,13 @@ def can_guide(job: Job) -> bool:
 
 def run_guided(job: Job, number: int, guide: Guide, stop_at_call: int | None = None) -> Result:
     def work(runner: Runner) -> Result:
-        return GuidedExample(Gatherer(job, runner, number), guide).run()
+        return example_for(guide, Gatherer(job, runner, number)).run()
 
     return job.run(number, work, stop_at_call)
+
+
+def example_for(guide: Guide, gatherer: Gatherer) -> Example:
+    return Completing(gatherer, guide.lacking) if guide.lacking else GuidedExample(gatherer, guide)
 
 
 class _Traits(NamedTuple):
@@ -91,8 +95,6 @@ class _Call(NamedTuple):
 
 
 class GuidedExample(Example):
-    _phase_states = 2
-
     def __init__(self, gatherer: Gatherer, guide: Guide) -> None:
         super().__init__(gatherer)
         self._guide, self._counts = guide, bytearray(guide.counts)
@@ -101,19 +103,20 @@ class GuidedExample(Example):
         self._runner.stack = partial(_stack, files)
 
     def _take_turn(self) -> None:
-        if self._guide.lacking:
-            self._complete_kinds()
-            return
+        self._run_checks()
         job, random, start = self._job, self._random, self._guide.start
         has_error = any(step.fault for step in start)
         is_damaged = "damage" in job.faults and not has_error and random.random() < _DAMAGE_SHARE
-        is_early = self._number < _PLAIN_TURNS * len(job.modes)
+        is_early = self._number < PLAIN_TURNS * len(job.modes)
         length = random.choice(_LENGTHS[:3] if is_early else _LENGTHS)
         rules = random.randint(1, _MORE_RULES) if start else job.max_steps * length
         crash_rate = random.choice((0, 0, 0.1))
-        rule_slots = {name: slot(name) for name in self._runner.rules.rules}
+        working = self._runner.rules.rules.keys() - set(job.machine.only_checking)
+        rule_slots = {name: slot(name) for name in working}
         if not is_early:
-            self._generator.favour({name: self._favour(name) for name in rule_slots})
+            self._generator.favour(
+                {name: _UNTRIED_WEIGHT / (1 + self._counts[at]) for name, at in rule_slots.items()}
+            )
         base = self._base(max(1, round(rules)), crash_rate, not is_damaged, start)
         self._count([rule_slots[step.rule] for step in base.steps if step.rule in rule_slots])
         error = next((step.fault.kind for step in base.steps if step.fault), "")
@@ -124,24 +127,6 @@ class GuidedExample(Example):
             spec = replace(self._damage_spec(), states=_DAMAGE_STATES)
             self._gatherer.sweep(base, [(spec, 0)], "")
         self._branch_out(base, () if error else [f for f in job.faults if f in ERRORS])
-
-    def _favour(self, rule: str) -> float:
-        """A rule that only checks does much the same each time."""
-        count = self._counts[slot(rule)]
-        return _UNTRIED_WEIGHT / (
-            10**count if rule in self._job.machine.only_checking else 1 + count
-        )
-
-    def _complete_kinds(self) -> None:
-        gatherer, lacking = self._gatherer, self._guide.lacking
-        for fault, phases in lacking.items():
-            gatherer.tried[fault] |= phases
-        wanted = {"sweep" if fault in ("kill", "power") else fault for fault in lacking}
-        for name in dict.fromkeys(name for name in variations(self._job) if name in wanted):
-            if gatherer.phases:
-                self._in_every_phase(name, self._number)
-            else:
-                self._short(name)
 
     # Errors and crashes inside the history
 
@@ -195,9 +180,6 @@ class GuidedExample(Example):
     def _sweep_branch(
         self, history: History, since: int, fault: str, states: int, sampled: bool
     ) -> None:
-        if self._guide.lacking:
-            super()._sweep_branch(history, since, fault, self._phase_states, sampled)
-            return
         done = history.done[min(since, len(history.done) - 1)]
         if done.hit and not done.restart and fault in ("fsync", "eio"):
             # An error that a step has passed over is the likeliest to do harm.

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 from faultfs.machine.base import BaseMachine
 from faultfs.processes.pool import note_progress
@@ -43,10 +44,11 @@ _hit_count = 0
 
 
 def install(modules: Iterable[ModuleType]) -> None:
+    namespaces = {id(vars(each)) for each in list(sys.modules.values()) if type(each) is ModuleType}
     for module in modules:
         if module.__name__ not in _modules and len(_hits) < bit(_MAX_LINES, STATEMENT):
             note_progress(None)  # a large library takes longer than one step may
-            _modules[module.__name__] = _with_probes(module)
+            _modules[module.__name__] = _with_probes(module, namespaces)
 
 
 @contextmanager
@@ -84,15 +86,17 @@ def reached() -> dict[str, Code]:
     }
 
 
-def _with_probes(module: ModuleType) -> _Module | None:
+def _with_probes(module: ModuleType, namespaces: set[int]) -> _Module | None:
+    """`namespaces` has the id of each module's globals, where a search for functions ends."""
     if not (path := getattr(module, "__file__", None)) or not path.endswith(".py"):
         return None
     try:
-        source = SourceFileLoader(module.__name__, path).get_source(module.__name__) or ""
+        loader = SourceFileLoader(module.__name__, path)
+        source, plain = loader.get_source(module.__name__) or "", loader.get_code(module.__name__)
         tree = ast.parse(source)
     except (ImportError, SyntaxError):  # the file has gone or changed since its import
         return None
-    plain = list(_functions_in(compile(tree, path, "exec", dont_inherit=True)))
+    assert plain
     probes = _Probes(len(_hits))
     probes.visit(tree)
     probed = {
@@ -102,8 +106,8 @@ def _with_probes(module: ModuleType) -> _Module | None:
     span = slice(len(_hits), len(_hits) + bit(source.count("\n") + 2, STATEMENT))
     for hits in (_hits, _other_hits):
         hits += bytes([_MISSED]) * (span.stop - span.start)
-    vars(module)[_NAME], measured, as_written = _hits, 0, set(plain)
-    for function in _functions_of(module):
+    vars(module)[_NAME], measured, as_written = _hits, 0, set(_functions_in(plain))
+    for function in _functions_of(module, namespaces):
         code = function.__code__
         # What an import hook or a decorator has rewritten is left alone, and does not count.
         if code in as_written and (mask := probes.masks.get((code.co_name, code.co_firstlineno))):
@@ -120,11 +124,11 @@ def _functions_in(code: CodeType) -> Iterator[CodeType]:
             yield from _functions_in(inner)
 
 
-def _functions_of(module: ModuleType) -> Iterator[FunctionType]:
+def _functions_of(module: ModuleType, namespaces: set[int]) -> Iterator[FunctionType]:
     """Also those behind properties and decorators, but not the methods of a machine."""
     names = vars(module)
     waiting: list[object] = [value for name, value in names.items() if name != "__builtins__"]
-    seen = {id(vars(each)) for each in list(sys.modules.values()) if type(each) is ModuleType}
+    seen = set(namespaces)
     for _ in range(_MAX_WRAPPERS):
         found, waiting = waiting, []
         for value in found:
@@ -185,8 +189,8 @@ class _Probes(ast.NodeVisitor):
 
     def _probe(self, at: ast.stmt | ast.pattern, way: int) -> ast.stmt:
         self._mask |= 1 << bit(at.lineno, way)
-        index = ast.Constant(self._first + bit(at.lineno, way))
-        target = ast.Subscript(ast.Name(_NAME, ast.Load()), index, ast.Store())
-        probe = ast.Assign([target], ast.Constant(_HIT), lineno=at.lineno, col_offset=0)
-        probe.end_lineno = at.lineno
-        return ast.fix_missing_locations(probe)
+        # `ast.fix_missing_locations` would take longer than compiling the module does.
+        place: dict[str, Any] = {"lineno": at.lineno, "col_offset": 0}
+        index = ast.Constant(self._first + bit(at.lineno, way), **place)
+        target = ast.Subscript(ast.Name(_NAME, ast.Load(), **place), index, ast.Store(), **place)
+        return ast.Assign([target], ast.Constant(_HIT, **place), **place)

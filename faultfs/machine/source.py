@@ -1,6 +1,7 @@
 """What a machine's code shows without being run: its files, its store, the guarantees it names."""
 
 import dis
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +13,9 @@ from types import CodeType, FunctionType, ModuleType
 
 from faultfs.machine.base import Machine
 from faultfs.processes.unfinished import is_library_file
+
+_TESTS = re.compile(r"(^|\.)(tests?|test_\w+|\w+_test|conftest)(\.|$)")
+"""In a module's name. Under pytest, the whole suite has been imported beside the store."""
 
 
 def own_classes(machine: type[Machine]) -> list[type]:
@@ -26,14 +30,21 @@ def defining_files(machine: type[Machine]) -> list[Path]:
 
 def code_under_test(machine: type[Machine]) -> list[ModuleType]:
     """The modules of `under_test` that have been imported so far."""
-    names = _named_by_open(machine) if machine.under_test is None else machine.under_test
-    wanted = tuple(f"{name}." for name in names if not name.startswith("-"))
-    left_out = tuple(f"{name[1:]}." for name in names if name.startswith("-"))
+    loaded = {n: each for n, each in list(sys.modules.items()) if getattr(each, "__file__", None)}
+    if machine.under_test is None:
+        named = _named_by_open(machine)
+        packages = {name.partition(".")[0] for name in named}
+        return [
+            module
+            for name, module in loaded.items()
+            if name in named or (name.partition(".")[0] in packages and not _TESTS.search(name))
+        ]
+    wanted = tuple(f"{name}." for name in machine.under_test if not name.startswith("-"))
+    left_out = tuple(f"{name[1:]}." for name in machine.under_test if name.startswith("-"))
     return [
         module
-        for name, module in list(sys.modules.items())
+        for name, module in loaded.items()
         if f"{name}.".startswith(wanted) and not f"{name}.".startswith(left_out)
-        if getattr(module, "__file__", None)
     ]
 
 
@@ -44,8 +55,8 @@ def _named_by_open(machine: type[Machine]) -> frozenset[str]:
     modules = {
         v.__name__ if type(v) is ModuleType else getattr(v, "__module__", "") for v in values
     }
-    packages = {str(name).partition(".")[0] for name in modules if name}
-    return frozenset(packages - sys.stdlib_module_names - {"faultfs", "hypothesis"})
+    others = sys.stdlib_module_names | {"faultfs", "hypothesis"}
+    return frozenset(str(n) for n in modules if n and str(n).partition(".")[0] not in others)
 
 
 def _is_own(machine: type[Machine], module: str) -> bool:

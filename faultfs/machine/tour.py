@@ -11,10 +11,12 @@ from faultfs.machine.hypothesis_api import in_test_case
 from faultfs.machine.job import Job
 from faultfs.machine.runner import Runner
 
-_MAX_HISTORIES = 80
+_MAX_HISTORIES = 100
 _SIGHTINGS = 2
 """A call that one pass through a phase lacks may come in another."""
-_HISTORIES_FOR_MORE_SIGHTINGS = 8
+_HISTORIES_FOR_MORE_SIGHTINGS = 16
+_SHORT_HISTORIES = 24
+"""These come first, since each fault in a history runs all the steps before it again."""
 
 
 def tour(job: Job, runner: Runner, number: int) -> list[History]:
@@ -31,6 +33,7 @@ def tour(job: Job, runner: Runner, number: int) -> list[History]:
 
 def _find(job: Job, runner: Runner, random: Random) -> list[History]:
     phases, seen, found = phases_of_mode(job, runner.mode), Counter[str](), list[History]()
+    short = max(1, job.max_steps // 4)
     for count in range(_MAX_HISTORIES):
         enough = _SIGHTINGS if count < _HISTORIES_FOR_MORE_SIGHTINGS else 1
         if not (wanted := {phase for phase in phases if seen[phase] < enough}):
@@ -39,7 +42,7 @@ def _find(job: Job, runner: Runner, random: Random) -> list[History]:
         generator.leave_out(job.machine.only_checking)
         with History(runner) as history:
             generator.begin(history)
-            generator.extend(history, job.max_steps)
+            generator.extend(history, job.max_steps if count >= _SHORT_HISTORIES else short)
             generator.crash_and_recover(history)
         if history.failure:
             return [history, *found]

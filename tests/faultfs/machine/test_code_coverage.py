@@ -196,20 +196,31 @@ def test_a_power_loss_of_a_simulated_disk_keeps_what_was_synced_and_may_lose_the
 
 
 def test_the_worst_power_losses_come_before_each_sync_and_are_distinct():
-    disk = SimDisk()
+    disk, old, new = SimDisk(), b"o" * 4096, b"n" * 4096
     for name in "ab":
-        disk.open(name, create=True).write(0, b"old")
+        disk.open(name, create=True).write(0, old)
     disk = disk.copy()
     for name in "ab":
-        disk.open(name).write(0, b"new")
+        disk.open(name).write(0, new)
     disk.open("a").sync()
 
     def left(since):
         states = (each.snapshot().files() for each in disk.worst_power_losses(since))
-        return [
-            [files[n] if files[n] in (b"old", b"new") else b"?" for n in "ab"] for files in states
-        ]
+        return ["".join({old: "o", new: "n"}.get(files[n], "?") for n in "ab") for files in states]
 
-    at_the_end = [[b"new", b"old"], [b"new", b"?"], [b"new", b"new"]]
-    assert left(3) == at_the_end
-    assert left(0) == [[b"old", b"old"], [b"old", b"?"], [b"old", b"new"], *at_the_end]
+    assert left(3) == ["no", "n?", "nn"]
+    assert left(0) == ["oo", "o?", "on", "no", "n?", "nn"]
+
+
+def test_the_tests_beside_a_store_are_not_measured(tmp_path):
+    (package := tmp_path / "shop").mkdir()
+    (package / "__init__.py").write_text("from shop import helper, test_other")
+    (package / "counter.py").write_text(STORE)
+    for name in ("helper", "test_other"):
+        (package / f"{name}.py").write_text("def unused():\n    return 1\n")
+    (tmp_path / "mine.py").write_text(MACHINE.replace("from counter", "from shop.counter"))
+    faultfs(tmp_path, "verify", "mine.py:Machine", "--examples", 4, "--workers", 1)
+    assert set(load_report(tmp_path / "faultfs-report").code) == {
+        "shop/counter.py",
+        "shop/helper.py",
+    }
