@@ -50,6 +50,33 @@ def compare_with_simulation(folder: Path, random: Random) -> None:
             _compare(disks, "names")
 
 
+def require_each_sync(folder: Path) -> None:
+    """Each must reach the kernel, since an earlier process may have left changes in its cache."""
+    synced: list[os.stat_result] = []
+
+    def require(what: str, call: Callable[[], object], *paths: Path) -> None:
+        for _ in range(2):
+            synced.clear()
+            call()
+            found = [any(os.path.samestat(each, p.stat()) for each in synced) for p in paths]
+            require_equal(f"Whether {what} is synced", found, [True] * len(paths), "durable")
+
+    (inner := folder / "outer" / "inner").mkdir(parents=True)
+    (inner / "file").write_bytes(b"of an earlier process")
+    (folder / "link").symlink_to(inner)
+    with ExitStack() as stack:
+        for name in filter(partial(hasattr, os), ("fsync", "fdatasync")):
+            stack.enter_context(patch.object(os, name, lambda fd: synced.append(os.fstat(fd))))
+        for disk in (RealDisk(folder / "link"), RealDisk(inner.parent).directory("inner")):
+            require("a directory", disk.sync_directory, inner)
+            with closing(disk.open("file")) as file:
+                require("a file", file.sync, inner / "file")
+                file.truncate(1)
+                require("a file that was cut", file.sync, inner / "file")
+        for path in (inner, folder / "link"):
+            require("a directory's name", partial(RealDisk, path, create=True), inner.parent)
+
+
 def _compare(pair: list[Any], method: str, *args: object) -> None:
     answers = []
     for each in pair:

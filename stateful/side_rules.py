@@ -22,14 +22,15 @@ from stateful import (
     large,
     log_damage,
     mishaps,
+    real_calls,
     reruns,
+    sequences,
     shell,
     tool_refusals,
 )
 from stateful.base import RulesBase, engine_rule
 from stateful.hooks import Interrupt
 from stateful.model import Put
-from stateful.real_calls import compare_with_simulation, fail_each_call
 from stateful.real_files import live_on_real_files, use_real_files
 from stateful.scratch import ScratchStore
 from stateful.systems import SYSTEMS, on_system
@@ -64,6 +65,7 @@ class SideRules(RulesBase):
         "fill_the_disk_with_pending_commits": 0.35,
         "use_up_the_reserve": 0.01,
         "stop_each_sync": 0.01,
+        "every_sequence": 0.01,
         "run_tools_again": 0.01,
         "call_between_steps": 0.01,
         "fail_under_the_shell": 0.01,
@@ -288,6 +290,11 @@ class SideRules(RulesBase):
 
     @_at_drawn_sizes
     @engine_rule()
+    def every_sequence(self) -> None:
+        sequences.cut_each_pair(self._new_store(0), self.body)
+
+    @_at_drawn_sizes
+    @engine_rule()
     def run_tools_again(self) -> None:
         reruns.run_tools_again(self._new_store(1))
 
@@ -308,7 +315,8 @@ class SideRules(RulesBase):
     def fail_real_calls(self, seed: int) -> None:
         random = Random(seed)
         for system in ("", *SYSTEMS):
-            for work in (partial(compare_with_simulation, random=random), fail_each_call):
+            compare = partial(real_calls.compare_with_simulation, random=random)
+            for work in (compare, real_calls.require_each_sync, real_calls.fail_each_call):
                 with tempfile.TemporaryDirectory(prefix="faultfs-") as folder, on_system(system):
                     work(Path(folder))
 
@@ -333,6 +341,7 @@ class SideRules(RulesBase):
         tool_refusals.back_up_among_strangers(self._new_store(1))
         tool_refusals.restore_wrongly(self._new_store(1))
         tool_refusals.salvage_wrongly(self._new_store(1))
+        tool_refusals.copy_flags(self.store_settings)
 
     @_at_drawn_sizes
     @engine_rule()

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from math import inf
@@ -18,6 +19,7 @@ from stateful.hooks import CHANGES
 from stateful.threaded_calls import BACKUPS, DELAY_SECONDS, Calls, backup_holdings, holdings_of
 from stateful.threaded_interrupts import Callers
 from stateful.threaded_model import Holdings, Promises, text
+from stateful.threaded_pairs import preempt_each_call
 from swiftstore import RealRuntime, Settings, Store, StoreError, generations
 
 Script = Sequence[tuple[Any, ...]]
@@ -104,11 +106,17 @@ class ThreadedStoreMachine(faultfs.CrashMachine[Store, Seen]):
         "beside_checkpoints": 1,
         "beside_two_long_tasks": 0.5,
         "beside_close": 0.6,
+        "preempt_each_call": 0.001,
         "interrupt_one": 0.5,
         "close_in_a_handler": 0.2,
         "forget_a_transaction": 0.1,
     }
-    only_checking = ("interrupt_one", "close_in_a_handler", "forget_a_transaction")
+    only_checking = (
+        "preempt_each_call",
+        "interrupt_one",
+        "close_in_a_handler",
+        "forget_a_transaction",
+    )
 
     calls: Calls
 
@@ -211,6 +219,11 @@ class ThreadedStoreMachine(faultfs.CrashMachine[Store, Seen]):
     @rule(a=_waiter, b=_writers, c=_anyone, d=_scripts(_PAUSES, most=1), schedule=_schedules)
     def beside_close(self, d: Script, **drawn: Any) -> None:
         self._run(**drawn, d=[*d, ("close",)])
+
+    @rule()
+    def preempt_each_call(self) -> None:
+        settings = replace(self.store_settings, initial_page_size=32, checkpoint_size=2**14)
+        preempt_each_call(settings, partial(self.threads.run, schedule=()))
 
     @rule(calls=_interrupted_calls, skipped=st.sampled_from(range(12)), schedule=_schedules)
     def interrupt_one(self, calls: Sequence[str], skipped: int, schedule: Schedule) -> None:

@@ -26,6 +26,7 @@ from swiftstore import (
     DamageError,
     LockedError,
     NoStoreError,
+    Settings,
     StoreExistsError,
     StoreReader,
     generations,
@@ -166,3 +167,23 @@ def salvage_wrongly(store: ScratchStore) -> None:
     counts: list[tuple[int, int]] = []
     total = sum(copy(empty, progress=lambda *count: counts.append(count)).copied.values())
     require_equal("A salvage's last progress", counts[-1], (total, total), "whole-copies")
+
+
+def copy_flags(settings: Settings) -> None:
+    """A message that may have been delivered says so in a copy too, wherever it lies."""
+    for old, new in ("ab", "ba", "aa"):
+        store = ScratchStore(SimDisk(), settings).put([Put(old, b"flagged", 4, None)])
+        store.recover()
+        store.put([Put(new, b"new", priority, None) for priority in (0, 9)]).engine.close()
+        salvage(store.disk, salvaged := SimDisk(), settings, store_id=_NEW_ID)
+        flags = {m.body: m.possibly_delivered for m in open_sound(salvaged, settings).browse(old)}
+        require_equal("The flag of a salvaged message", flags[b"flagged"], True, "whole-copies")
+    # A lost commit may have been a get.
+    store = ScratchStore(SimDisk(), settings).put([Put("a", b"taken", 4, None)])
+    store.reopen()
+    store.take("a", 1)
+    store.engine.sync()
+    (damaged := store.disk.copy()).open(LOG_FILE).write(2 * BLOCK_BYTES + 20, b"damage")
+    salvage(damaged, salvaged := SimDisk(), settings, store_id=_NEW_ID)
+    found = [m.possibly_delivered for m in open_sound(salvaged, settings).browse("a")]
+    require_equal("The flag of a message whose get was lost", found, [True], "whole-copies")

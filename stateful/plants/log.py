@@ -120,4 +120,8 @@ PLANTS = {
         ),
         Edit("engine.storage:Storage._settle_headers", "if has_records:", "if False:"),
     ),
+    "block-shared-after-idle-sync": bug(
+        "A group begins a new block only behind an unsynced mark, so it can tear a synced record.",
+        Edit("engine.log:Log.append", "if synced_count == ordinal:", "if self._has_unsynced_mark:"),
+    ),
 }

@@ -50,4 +50,21 @@ PLANTS = {
             "pass",
         ),
     ),
+    "sync-skipped-unless-renamed": bug(
+        "A real directory is synced only if this process has changed its names.",
+        *(
+            Edit(f"disk.real:RealDisk.{name}", old, f"self.is_changed = {when}\n{old}")
+            for name, old, when in (
+                ("open", "file = RealFile(", "create or vars(self).get('is_changed')"),
+                ("directory", "with suppress(", "True"),
+                ("rename", "os.replace(", "True"),
+                ("remove", "self._lock.forget(", "True"),
+            )
+        ),
+        Edit(
+            "disk.real:RealDisk.sync_directory",
+            "_sync_directory(self.path)",
+            "if vars(self).pop('is_changed', False):\n    _sync_directory(self.path)",
+        ),
+    ),
 }

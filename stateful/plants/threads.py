@@ -50,4 +50,14 @@ PLANTS = {
             "Backup(engine, target, keep)",
         ),
     ),
+    "sync-noted-outside-lock": bug(
+        "`Store.sync` notes the last commit after it has let go, and the next one skips that.",
+        Edit(
+            "api.store:Store.sync",
+            "self._manager.call(Engine.sync)",
+            "if self.settings.force_sync or self.last_commit != vars(self).get('synced'):\n"
+            "    self._manager.call(Engine.sync)\n"
+            "    self.synced = self.last_commit",
+        ),
+    ),
 }

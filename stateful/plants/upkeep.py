@@ -62,4 +62,8 @@ PLANTS = {
         "Shrink moves a segment whose messages were taken since its last step.",
         Edit("engine.shrink:_can_move", "segment.live and _reaches_past", "_reaches_past"),
     ),
+    "salvage-forgets-flags": bug(
+        "A salvage flags its messages as possibly delivered only if its last batch was.",
+        Edit("tools.salvage:_copy", "possibly_delivered or any(", "any("),
+    ),
 }

@@ -31,6 +31,10 @@ FOUND_BY = {
     "shrink-moves-emptied-segment": "call_between_steps",
     "directory-sync-error-ignored": "fail_real_calls",
     "refused-commit-kept-open": "fail_under_the_shell",
+    "block-shared-after-idle-sync": "every_sequence",
+    "salvage-forgets-flags": "call_the_tools_wrongly",
+    "sync-skipped-unless-renamed": "fail_real_calls",
+    "sync-noted-outside-lock": "preempt_each_call",
 }
 
 
