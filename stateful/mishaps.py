@@ -136,6 +136,16 @@ def damage_at_rest(store: ScratchStore, random: Random, places: int) -> None:
     require_one_of(again, allowed, "honest", "A crash in the recovery from damage cost a commit.")
 
 
+def damage_each_page(store: ScratchStore, random: Random) -> None:
+    """Whichever page of its messages is hit, the store refuses, and a salvage leaves that out."""
+    for spot in _spots(store.disk)["messages"]:
+        for offset in range(spot.offset, spot.offset + spot.size, PAGE_BYTES):
+            _harm(disk := store.disk.copy(), _Spot(PAGE_FILE, offset, PAGE_BYTES), random)
+            salvage_and_compare(disk, store, store.versions[-1:])
+            if found := open_or_refuse(disk, store.settings, PAGE_FILE):
+                require_held(found, store.version, "honest", _SERVED)
+
+
 def damage_headers(store: ScratchStore, other_id: bytes) -> None:
     """One or two of the four header blocks are zeroed, or one is that of another store or time."""
     other = ScratchStore(SimDisk(), store.settings, store_id=other_id)

@@ -220,4 +220,5 @@ def require_refused(
 
 def require_equal(what: str, found: object, expected: object, guarantee: str = "prefix") -> None:
     if found != expected:
-        raise Violation(guarantee, f"{what} is wrong.", expected=expected, recovered=found)
+        message = f"Not as expected: {what[0].lower()}{what[1:]}."
+        raise Violation(guarantee, message, expected=expected, recovered=found)

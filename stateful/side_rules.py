@@ -34,7 +34,7 @@ from stateful.model import Put
 from stateful.real_files import live_on_real_files, use_real_files
 from stateful.scratch import ScratchStore
 from stateful.systems import SYSTEMS, on_system
-from swiftstore import BLOCK_BYTES, LOG_FILE, PAGE_FILE, shrink_steps
+from swiftstore import BLOCK_BYTES, LOG_FILE, PAGE_FILE, Settings, shrink_steps
 
 _TRIES = 3
 _CHURN_TURNS, _SHRINK_CUTS = 120, 12
@@ -56,6 +56,7 @@ class SideRules(RulesBase):
         "shrink_beside_puts": 0.05,
         "damage_while_open": 0.2,
         "damage_in_places": 0.4,
+        "damage_each_page": 0.01,
         "damage_the_headers": 0.05,
         "damage_the_last_record": 0.05,
         "fail_the_readers_reads": 0.05,
@@ -204,6 +205,16 @@ class SideRules(RulesBase):
         store, random = self._with_log(self._copy(), logged), Random(seed)
         for _ in range(_TRIES):
             mishaps.damage_at_rest(store, random, places)
+
+    @_at_drawn_sizes
+    @engine_rule(seed=_seeds)
+    def damage_each_page(self, seed: int) -> None:
+        store = ScratchStore(SimDisk(), Settings(initial_page_size=32, checkpoint_size=2**15))
+        store.put([Put("a", self.body(size), 4, None) for size in (9000, 0, 700, 2100, 5000)])
+        store.put([Put("b", self.body(20), 4, 60.0 + number) for number in range(200)])
+        store.take("b", 3, keep=1)
+        store.engine.checkpoint()
+        mishaps.damage_each_page(store, Random(seed))
 
     @_at_drawn_sizes
     @engine_rule()

@@ -1,7 +1,7 @@
 """SwiftStore as programs run it: the public `Store`, called from several threads."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -222,8 +222,12 @@ class ThreadedStoreMachine(faultfs.CrashMachine[Store, Seen]):
 
     @rule()
     def preempt_each_call(self) -> None:
+        def run(*callers: Callable[[], object]) -> None:
+            self.threads.take_log()  # a finding shows only the pair that failed
+            self.threads.run(*callers, schedule=())
+
         settings = replace(self.store_settings, initial_page_size=32, checkpoint_size=2**14)
-        preempt_each_call(settings, partial(self.threads.run, schedule=()))
+        preempt_each_call(settings, run)
 
     @rule(calls=_interrupted_calls, skipped=st.sampled_from(range(12)), schedule=_schedules)
     def interrupt_one(self, calls: Sequence[str], skipped: int, schedule: Schedule) -> None:

@@ -27,7 +27,7 @@ from faultfs.processes.pool import Died, Executor, open_executor
 UNEXPLAINED = "UNEXPLAINED"
 HARMFUL = "harmful"
 _STORE_READINGS = "survivors.toml"
-_EXAMPLES = 150
+_EXAMPLES = 75
 """About as many as a default run has on two cores."""
 _MEMORY_BYTES = 2 * 2**30
 

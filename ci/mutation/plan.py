@@ -6,7 +6,6 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from ci.mutation.mutants import Mutant
-from faultfs.engine.tally import Tally
 from faultfs.machine import probes
 from faultfs.machine.companions import Jobs
 from faultfs.machine.guide import Experience
@@ -34,18 +33,17 @@ class Planned(NamedTuple):
 def plan(seed: int, examples: int) -> list[Planned]:
     """It leaves probes in the store's code, so give it a process of its own."""
     job = job_of(SwiftStoreMachine, Options(seed=seed))
-    jobs, experience, tally = Jobs(job), Experience(job, None), Tally()
+    jobs, experience = Jobs(job), Experience(job, None)
     planned: list[Planned] = []
     for number in islice(jobs.with_companions(count()), examples):
         task = Task(number, experience.guide(number) if can_guide(jobs.of(number)) else None)
         probes.clear()
-        started, before = time.process_time(), tally.code.copy()
+        started = time.process_time()
         result = measured_example(jobs, task)
         if result.tally.doubts or +result.tally.unexplained:
             raise UnsoundError(f"The unchanged store fails example {len(planned)}.")
-        tally.add(result.tally)
         if task.guide:
-            experience.learn(result.slots, result.new_code if tally.code != before else [])
+            experience.learn(result)
         code = result.tally.code.items()
         reached = {file: int(each.work, 16) | int(each.recovery, 16) for file, each in code}
         planned.append(Planned(task, time.process_time() - started, reached))

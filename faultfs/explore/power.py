@@ -20,6 +20,9 @@ from faultfs.models import DEFAULT_DEVICE, MODELS, Device, Model
 from faultfs.trace.operations import Trace
 from faultfs.trace.tree import Tree
 
+_LAST_FATES: tuple[CallFate, ...] = ("garbled", "kept")
+_FIRST_CALLS = 3
+
 
 class PowerLoss(Space):
     fault = "power"
@@ -60,13 +63,12 @@ class PowerLoss(Space):
                 yield crash
 
     def extremes(self, cut: int) -> Iterator[Crash]:
-        """All that is pending is lost, or all but the last call, or only the first call."""
+        """All that is pending is lost, or all but the last call, or only one of the first calls."""
         pending = sorted(self.moment(cut).by_op)
         lost: dict[int, CallFate] = dict.fromkeys(pending, "lost")
         ways = [lost]
-        if pending:
-            first, last = pending[0], pending[-1]
-            ways += [lost | {last: "garbled"}, lost | {last: "kept"}, {first: "lost"}]
+        ways += (lost | {last: fate} for last in pending[-1:] for fate in _LAST_FATES)
+        ways += ({op: "lost"} for op in pending[:_FIRST_CALLS])
         return (next(self.losing(cut, fates)) for fates in ways)
 
     def _alike(self, space: Space, crash: Crash, image: Tree) -> Iterator[Crash]:

@@ -209,6 +209,7 @@ def case_of(job: Job, runner: Runner, witness: Witness) -> tuple[Case, History, 
     lines = dict(step_lines(steps, history, len(runner.rules.initializers)))
     crashes, ends_in_crash = sum(bool(step.cut) for step in steps), final_cut(steps) is not None
     blame = blame_of(history, steps)
+    only_checked = steps[-1].rule in job.machine.only_checking and not crashes
     finding = Finding(
         id="",
         kind="corrupt" if outcome.kind == "corrupt" else "lost",
@@ -220,7 +221,7 @@ def case_of(job: Job, runner: Runner, witness: Witness) -> tuple[Case, History, 
         summary=outcome.summary if allowed else _summary(outcome.summary, history, steps, blame),
         steps=sum(step.rule in runner.rules.rules for step in steps) + crashes - ends_in_crash,
         history=list(lines.values()),
-        operations=operations_of(history, list(lines), ends_in_crash),
+        operations=[] if only_checked else operations_of(history, list(lines), ends_in_crash),
         expected=outcome.expected,
         recovered=outcome.recovered,
         error=outcome.error,

@@ -4,7 +4,7 @@ A run of a given number of examples has no guide, since its result must not depe
 """
 
 import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +14,9 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from faultfs import documents
+from faultfs.engine.tally import Tally
 from faultfs.errors import UsageError
+from faultfs.machine.gather import Result
 from faultfs.machine.job import Job
 from faultfs.machine.steps import Steps, loaded, saved
 
@@ -60,6 +62,7 @@ class Experience:
     def __init__(self, job: Job, path: Path | None) -> None:
         self._job, self._path = job, path
         self._counts = bytearray(_SLOTS)
+        self._reached = Tally()
         self._kept: list[Steps] = []
         """Each has reached code that none before it had. So the later ones reach rarer code."""
         self._waiting = _load(path, job) if path and os.path.lexists(path) else []
@@ -77,9 +80,13 @@ class Experience:
     def guide_for(self, lacking: Mapping[str, frozenset[str]]) -> Guide:
         return Guide(bytes(self._counts), lacking=lacking)
 
-    def learn(self, slots: Iterable[int], histories: Sequence[Steps]) -> None:
-        count_in(self._counts, slots)
-        self._kept += (steps for steps in histories if len(steps) <= 2 * self._job.max_steps)
+    def learn(self, result: Result) -> None:
+        """What is new to one worker is kept only if the run had not reached it either."""
+        count_in(self._counts, result.slots)
+        before = self._reached.code.copy()
+        self._reached.add(Tally(code=result.tally.code))
+        if self._reached.code != before:
+            self._kept += (s for s in result.new_code if len(s) <= 2 * self._job.max_steps)
 
     def save(self) -> None:
         if self._path:

@@ -223,13 +223,12 @@ class MachineSubject(Subject):
             result.tally.evidence.clear()
             # One case of a loss that the mode allows is enough, and each costs a shrink.
             result.suspects = [s for s in result.suspects if s.witness.outcome.kind != "allowed"]
-        code = run.tally.code.copy()
         run.tally.add(result.tally)
         if self._experience and task.guide:
             if task.guide.lacking:
                 due = task.example + _TURNS_BETWEEN_COMPLETING * len(self.job.modes)
                 self._completing_due[self.job.mode_of(task.example)] = due
-            self._experience.learn(result.slots, result.new_code if run.tally.code != code else [])
+            self._experience.learn(result)
         self._cut_points += result.cut_points
         if self.example_count <= _MAX_STATISTICS:
             self.statistics.add(result.statistics)

@@ -64,7 +64,7 @@ def _answer(report: Report, cells: list[Cell], findings: list[Finding], lost: in
     overall = worst(by_fault.values())
     clauses = []
     if by_fault.pop(NO_FAULT, "pass") in ("lost", "corrupt"):
-        clauses.append("the check failed with no crash at all")
+        clauses.append("the check failed before the harness had crashed anything")
     for outcome, phrase in _HARMS.items():
         faults = [fault for fault in by_fault if by_fault[fault] == outcome]
         if outcome == "inconclusive" and len(faults) > _MAX_NAMED_FAULTS:

@@ -77,7 +77,7 @@ def figure(value: float) -> str:
 def fault_name(fault: str) -> str:
     if fault in FAULTS:
         return FAULTS[fault].title
-    return "no crash at all" if fault == NO_FAULT else line(fault)
+    return "no crash by the harness" if fault == NO_FAULT else line(fault)
 
 
 def fault_in_sentence(fault: str) -> str:

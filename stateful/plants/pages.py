@@ -74,4 +74,10 @@ PLANTS = {
         "A store that has lost one file is created anew.",
         Edit("recovery.install:holds_store", "in names or LOG_FILE", "in names and LOG_FILE"),
     ),
+    "header-erased-without-sync": bug(
+        "Recovery replays before the erasure of a header that a failed sync left is on disk.",
+        Edit(
+            "engine.pages:PageFile.erase_header", "self.file.device.sync()", "self._unsynced = True"
+        ),
+    ),
 }

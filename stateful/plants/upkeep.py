@@ -66,4 +66,12 @@ PLANTS = {
         "A salvage flags its messages as possibly delivered only if its last batch was.",
         Edit("tools.salvage:_copy", "possibly_delivered or any(", "any("),
     ),
+    "salvage-skips-middle-pages": bug(
+        "A salvage checks only the first and the last page of each body.",
+        Edit(
+            "formats.segment:salvage_segment",
+            "bad.isdisjoint(pages)",
+            "not bad & {pages[0], pages[-1]}",
+        ),
+    ),
 }

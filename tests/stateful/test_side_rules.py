@@ -31,6 +31,8 @@ FOUND_BY = {
     "shrink-moves-emptied-segment": "call_between_steps",
     "directory-sync-error-ignored": "fail_real_calls",
     "refused-commit-kept-open": "fail_under_the_shell",
+    "salvage-skips-middle-pages": "damage_each_page",
+    "header-erased-without-sync": "stop_each_sync",
     "block-shared-after-idle-sync": "every_sequence",
     "salvage-forgets-flags": "call_the_tools_wrongly",
     "sync-skipped-unless-renamed": "fail_real_calls",

@@ -291,7 +291,7 @@ def test_an_announcement_is_printed_at_once_as_one_line(stream, monkeypatch):
 
 def test_a_failure_without_a_crash_is_named():
     answer = for_mode(verify_report(finding(mode="no-sync", fault="none")), "no-sync")
-    assert answer.sentence.startswith("The check failed with no crash at all")
+    assert answer.sentence.startswith("The check failed before the harness had crashed")
 
 
 def test_a_fault_that_was_asked_for_and_not_reached_is_listed_as_not_tested():
