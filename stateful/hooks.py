@@ -27,6 +27,9 @@ class _Hooked:
     def __init__(self, real: object, hook: Hook) -> None:
         self._real, self._hook = real, hook
 
+    def __str__(self) -> str:
+        return str(self._real)
+
     def __getattr__(self, name: str) -> Callable[..., object]:
         method = getattr(self._real, name)
 

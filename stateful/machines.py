@@ -22,7 +22,7 @@ from stateful.observation import Observation, observe, require_reported, served_
 from stateful.phases import PHASES, marking
 from stateful.public import OpenStore, PublicDriver
 from stateful.public_rules import PublicRules
-from stateful.side_rules import SideRules
+from stateful.side.rules import SideRules
 from stateful.systems import on_system
 from stateful.threaded import ThreadedStoreMachine
 from stateful.upkeep import Upkeep

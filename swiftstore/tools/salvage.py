@@ -68,15 +68,14 @@ def salvage(
             raise error
         disk = disk_at(target, create=True)
         with storage_errors(f"salvage into {disk}"):
-            _claim(disk)
-            resources.callback(disk.unlock)
+            _claim(disk, resources)
             new_id = store_id or new_store_id(reader.header)
             dropped = reader.keep_dropped(disk)
             copied = _build(reader, disk, settings or Settings(), new_id, progress)
         return _report(reader, copied, dropped)
 
 
-def _claim(disk: Disk) -> None:
+def _claim(disk: Disk, resources: ExitStack) -> None:
     taken = StoreExistsError(f"{disk} holds a store. Salvage into a new or empty directory.")
     try:
         lock(disk)
@@ -84,8 +83,8 @@ def _claim(disk: Disk) -> None:
         if holds_store(disk.names()):
             raise taken from None
         raise
+    resources.callback(disk.unlock)
     if holds_store(disk.names()):
-        disk.unlock()
         raise taken
 
 

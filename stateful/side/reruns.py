@@ -9,7 +9,7 @@ from typing import NamedTuple
 from faultfs import DiskFault, SimDisk, Violation
 from faultfs.trace.operations import Sync, Write
 from stateful.copies import renumbered
-from stateful.hooks import CHANGES, Trap, hooked, raising
+from stateful.hooks import CHANGES, Interrupt, Trap, hooked, raising
 from stateful.ledger import related_id
 from stateful.model import Put, Version
 from stateful.observation import Holdings, read_raw, served_by
@@ -17,6 +17,7 @@ from stateful.scratch import ScratchStore, open_sound, require_equal, require_on
 from swiftstore import (
     Backup,
     Disk,
+    LockedError,
     NoStoreError,
     StorageError,
     StoreExistsError,
@@ -106,7 +107,8 @@ def run_tools_again(store: ScratchStore) -> None:
                 _finish(tool, SimDisk(trace.base, trace.ops[:cut]), allowed)
         for left in whole.worst_power_losses():
             _require_among(tool, left, allowed)
-        _fail_later_each_time(tool, allowed)
+        for error in (OSError(errno.EIO, "a bad sector"), Interrupt()):
+            _fail_later_each_time(tool, allowed, error)
 
 
 def _finish(tool: _Tool, disk: SimDisk, allowed: list[object]) -> None:
@@ -120,18 +122,22 @@ def _finish(tool: _Tool, disk: SimDisk, allowed: list[object]) -> None:
             _require_among(tool, left, [tool.result])
 
 
-def _fail_later_each_time(tool: _Tool, allowed: list[object]) -> None:
-    disk, trap = tool.target.copy(), Trap(CHANGES)
+def _fail_later_each_time(tool: _Tool, allowed: list[object], error: BaseException) -> None:
+    disk, trap = tool.target.copy(), Trap((*CHANGES, "names", "open", "directory"))
     for skipped in count():
-        trap.set(skipped, raising(OSError(errno.EIO, "a bad sector")))
+        trap.set(skipped, raising(error))
         try:
             with suppress(StoreExistsError):
                 tool.run(hooked(disk, trap))
-        except StorageError:
+        except LockedError as locked:
+            message = f"A {tool.name} that failed has kept its lock, and cannot be run again."
+            raise Violation("whole-copies", message) from locked
+        except (StorageError, Interrupt):
+            error.__traceback__ = None
             _require_among(tool, disk, allowed)
         else:
             if trap.clear():
-                raise Violation("honest", f"A {tool.name} has passed over a disk error.")
+                raise Violation("honest", f"A {tool.name} has passed over {error!r}.")
             _require_among(tool, disk, [tool.result])
             return
 

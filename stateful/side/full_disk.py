@@ -10,7 +10,7 @@ from faultfs import DiskFault, SimDisk, Violation
 from stateful.draws import LONGEST_NAME
 from stateful.model import Commit, Put
 from stateful.scratch import ScratchStore, open_sound, require_equal, require_refused
-from stateful.shell import Shell
+from stateful.side.shell import Shell
 from swiftstore import DiskFullError, Engine, Settings, StorageError, StoreError, shrink_steps
 
 _MOST_PENDING = 60

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from faultfs import Crashed, SimDisk, Violation
 from stateful.copies import is_part_of, renumbered
 from stateful.hooks import Trap, hooked, raising
-from stateful.inspection import examine
 from stateful.ledger import FIRST_STORE_ID
 from stateful.model import Put, Version, flagged
 from stateful.observation import read_raw, served_by
@@ -24,6 +23,7 @@ from stateful.scratch import (
     require_one_of,
     require_refused,
 )
+from stateful.side.inspection import examine
 from swiftstore import (
     BLOCK_BYTES,
     LOG_FILE,

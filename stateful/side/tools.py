@@ -1,4 +1,4 @@
-"""What backup, restore and salvage must refuse, and what they must then leave alone."""
+"""What backup, restore and salvage must refuse and leave alone, and what they must carry over."""
 
 from collections.abc import Callable
 from functools import partial

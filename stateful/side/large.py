@@ -7,12 +7,12 @@ from itertools import islice
 from random import Random
 
 from faultfs import SimDisk
-from stateful.between_steps import Steps, backing_up, shrinking
 from stateful.copies import renumbered
 from stateful.ledger import related_id
 from stateful.model import Put
 from stateful.observation import read_raw, served_by
 from stateful.scratch import ScratchStore, open_sound, require_equal, require_held
+from stateful.side.between_steps import Steps, backing_up, shrinking
 from swiftstore import Backup, Settings, StoreReader, restore_disk, salvage, shrink_steps
 
 _LOG_BYTES = 3 * 2**20

@@ -7,8 +7,6 @@ from unittest.mock import patch
 
 from faultfs import DiskFault, SimDisk
 from stateful.hooks import Trap, hooked, raising
-from stateful.inspection import examine
-from stateful.mishaps import flip, salvage_and_compare
 from stateful.model import Put
 from stateful.modes import RECORD_HEAD_BYTES
 from stateful.observation import served_publicly
@@ -19,6 +17,8 @@ from stateful.scratch import (
     require_held,
     require_refused,
 )
+from stateful.side.inspection import examine
+from stateful.side.mishaps import flip, salvage_and_compare
 from swiftstore import BLOCK_BYTES, LOG_FILE, Engine, Settings, StorageError, Store, StoreReader
 
 _TAG, _LENGTH, _ORDINAL = 0, 9, 12

@@ -14,9 +14,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import precondition
 
 from faultfs import SimDisk
-from stateful import (
+from stateful import draws
+from stateful.base import RulesBase, engine_rule
+from stateful.hooks import Interrupt
+from stateful.model import Put
+from stateful.scratch import ScratchStore
+from stateful.side import (
     between_steps,
-    draws,
     file_swaps,
     full_disk,
     large,
@@ -26,13 +30,9 @@ from stateful import (
     reruns,
     sequences,
     shell,
-    tool_refusals,
+    tools,
 )
-from stateful.base import RulesBase, engine_rule
-from stateful.hooks import Interrupt
-from stateful.model import Put
-from stateful.real_files import live_on_real_files, use_real_files
-from stateful.scratch import ScratchStore
+from stateful.side.real_files import live_on_real_files, use_real_files
 from stateful.systems import SYSTEMS, on_system
 from swiftstore import BLOCK_BYTES, LOG_FILE, PAGE_FILE, Settings, shrink_steps
 
@@ -347,12 +347,12 @@ class SideRules(RulesBase):
     @_at_drawn_sizes
     @engine_rule()
     def call_the_tools_wrongly(self) -> None:
-        tool_refusals.back_up_wrongly(self._new_store(1))
-        tool_refusals.number_backups(self._new_store(1))
-        tool_refusals.back_up_among_strangers(self._new_store(1))
-        tool_refusals.restore_wrongly(self._new_store(1))
-        tool_refusals.salvage_wrongly(self._new_store(1))
-        tool_refusals.copy_flags(self.store_settings)
+        tools.back_up_wrongly(self._new_store(1))
+        tools.number_backups(self._new_store(1))
+        tools.back_up_among_strangers(self._new_store(1))
+        tools.restore_wrongly(self._new_store(1))
+        tools.salvage_wrongly(self._new_store(1))
+        tools.copy_flags(self.store_settings)
 
     @_at_drawn_sizes
     @engine_rule()
