@@ -91,6 +91,12 @@ def test_a_loss_from_far_back_is_lost_and_hides_no_corruption_beside_it(harmed, 
     assert kind in {found.kind for found in report_of(TEN, check, faults=["kill"]).findings}
 
 
+def test_a_loss_from_far_back_hides_no_later_corruption_of_the_same_file():
+    counting = " ".join(f"f={n} f! +{n}" for n in range(1, 10))
+    report = report_of(f"{counting} f=3 f=x f=9", faults=["kill"])
+    assert "corrupt" in {found.kind for found in report.findings}
+
+
 @pytest.mark.parametrize(
     ("flips", "hung", "repeats"), [(0, False, 3), (0, True, 1), (1, False, 12)]
 )

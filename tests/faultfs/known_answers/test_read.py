@@ -157,7 +157,7 @@ def after_error(script, *recordings):
 def test_after_an_error_a_loss_is_found_and_a_step_may_have_been_left_out():
     judge = after_error("f=1 +a f=2 +b", RETURNING)
     assert verdicts(judge, 1, explain=True) == "lost ok ok corrupt corrupt corrupt"
-    assert judge.promises(state_at(range(4, 5))) == [2]
+    assert [judge.promises(state_at(range(cut, cut + 1))) for cut in (3, 4)] == [[1], [2]]
     assert [judge.uncrashed(promise) for promise in (1, 2, 1)] == ["1", "2", "1"]
 
 
