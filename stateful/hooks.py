@@ -1,7 +1,9 @@
-"""Runs code of ours inside the store's disk calls, to stop or interrupt it there."""
+"""Runs code of ours at the store's disk calls and locks, to stop or interrupt it there."""
 
 from collections.abc import Callable, Collection
 from typing import Any
+
+from swiftstore import Lock
 
 Hook = Callable[[str], None]
 """Is given the name of a call before it runs."""
@@ -68,3 +70,19 @@ def raising(error: BaseException) -> Callable[[], None]:
         raise error
 
     return action
+
+
+class WatchedLock:
+    """Tells `hook` just before a `with` takes it, and just after that lets go."""
+
+    def __init__(self, lock: Lock, hook: Callable[[str, Lock], object]) -> None:
+        self.acquire, self.release, self.locked = lock.acquire, lock.release, lock.locked
+        self._lock, self._hook = lock, hook
+
+    def __enter__(self) -> None:
+        self._hook("lock", self._lock)
+        self.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+        self._hook("unlock", self._lock)

@@ -30,6 +30,8 @@ from swiftstore import (
 
 _Answer = TypeVar("_Answer")
 _TICK_SECONDS = 0.002
+_UPTIME_SECONDS = 1000
+"""It keeps the two clocks apart, so that a use of the wrong one shows."""
 
 
 class SteppingClock:
@@ -44,7 +46,7 @@ class SteppingClock:
 
     def monotonic(self) -> float:
         self._ticks += 1
-        return self.now + self._ticks * self._tick_seconds
+        return _UPTIME_SECONDS + self.now + self._ticks * self._tick_seconds
 
     def sleep(self, seconds: float, /) -> None:
         """No other thread waits for its turn."""

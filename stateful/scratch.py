@@ -193,6 +193,16 @@ def open_or_refuse(disk: SimDisk, settings: Settings, *damaged: str) -> Holdings
         return None
 
 
+def require_blamed(disk: SimDisk, settings: Settings, name: str, offset: int) -> None:
+    """The store must refuse these files, and point at this place."""
+    place = None
+    try:
+        Engine(disk, settings)
+    except DamageError as refusal:
+        place = refusal.file, refusal.offset
+    require_equal("The place of the damage", place, (name, offset), "honest")
+
+
 def require_held(found: Holdings, version: Version, guarantee: str, message: str) -> None:
     if not holds(found, version):
         expected = store_text(version.number, version.queues)

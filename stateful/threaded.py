@@ -20,6 +20,7 @@ from stateful.threaded_calls import BACKUPS, DELAY_SECONDS, Calls, backup_holdin
 from stateful.threaded_interrupts import Callers
 from stateful.threaded_model import Holdings, Promises, text
 from stateful.threaded_pairs import preempt_each_call
+from stateful.threaded_waits import Waits
 from swiftstore import RealRuntime, Settings, Store, StoreError, generations
 
 Script = Sequence[tuple[Any, ...]]
@@ -107,11 +108,13 @@ class ThreadedStoreMachine(faultfs.CrashMachine[Store, Seen]):
         "beside_two_long_tasks": 0.5,
         "beside_close": 0.6,
         "preempt_each_call": 0.001,
+        "wait_in_turn": 0.001,
         "interrupt_one": 0.5,
         "close_in_a_handler": 0.2,
         "forget_a_transaction": 0.1,
     }
     only_checking = (
+        "wait_in_turn",
         "preempt_each_call",
         "interrupt_one",
         "close_in_a_handler",
@@ -222,12 +225,21 @@ class ThreadedStoreMachine(faultfs.CrashMachine[Store, Seen]):
 
     @rule()
     def preempt_each_call(self) -> None:
-        def run(*callers: Callable[[], object]) -> None:
-            self.threads.take_log()  # a finding shows only the pair that failed
-            self.threads.run(*callers, schedule=())
-
         settings = replace(self.store_settings, initial_page_size=32, checkpoint_size=2**14)
-        preempt_each_call(settings, run)
+        preempt_each_call(settings, self._run_in_order)
+
+    @rule()
+    def wait_in_turn(self) -> None:
+        new = partial(Waits, self.store_settings, self._run_in_order)
+        new().share_syncs()
+        for is_interrupted in (False, True):
+            new().sync_behind_a_failed_sync(is_interrupted)
+        for how in ("timeout", "interrupt", "rollback"):
+            new().wake_past_a_get_that_ends(how)
+
+    def _run_in_order(self, *callers: Callable[[], object]) -> None:
+        self.threads.take_log()  # a finding shows only the threads that failed
+        self.threads.run(*callers, schedule=())
 
     @rule(calls=_interrupted_calls, skipped=st.sampled_from(range(12)), schedule=_schedules)
     def interrupt_one(self, calls: Sequence[str], skipped: int, schedule: Schedule) -> None:
@@ -237,9 +249,13 @@ class ThreadedStoreMachine(faultfs.CrashMachine[Store, Seen]):
 
     @rule(skipped=st.sampled_from(range(8)), schedule=_schedules)
     def close_in_a_handler(self, skipped: int, schedule: Schedule) -> None:
-        for calls in (CHANGES, ("time",), ("monotonic",)):
+        for calls, how in (
+            *((calls, "alone") for calls in (CHANGES, ("time",), ("monotonic",))),
+            (("sync",), "and exits"),
+            (CHANGES, "after an interrupt"),
+        ):
             callers = Callers(self.store_settings, _Runtime(), calls)
-            callers.close_in_a_handler(partial(self.threads.run, schedule=schedule), skipped)
+            callers.close_in_a_handler(partial(self.threads.run, schedule=schedule), skipped, how)
 
     @rule(schedule=_schedules)
     def forget_a_transaction(self, schedule: Schedule) -> None:

@@ -13,7 +13,15 @@ from faultfs import SimDisk, Violation
 from stateful.hooks import CHANGES, Interrupt, Trap, hooked, raising
 from stateful.scratch import require_equal, require_refused
 from stateful.threaded_calls import holdings_of
-from swiftstore import ClosedError, Message, RealRuntime, Settings, Store, TransactionError
+from swiftstore import (
+    ClosedError,
+    Message,
+    RealRuntime,
+    Settings,
+    Store,
+    StoreError,
+    TransactionError,
+)
 
 Run = Callable[..., None]
 """Runs callers in threads of their own, under a schedule."""
@@ -55,10 +63,23 @@ class Callers:
         self._store.close()
         self._require_each_once()
 
-    def close_in_a_handler(self, run: Run, skipped: int) -> None:
-        """A signal handler closes the store, inside a call of its own thread."""
-        self._trap.set(skipped, self._store.close)
-        run(*(partial(self._work, script, ClosedError) for script in _SCRIPTS))
+    def close_in_a_handler(self, run: Run, skipped: int, how: str) -> None:
+        """A signal handler closes the store, inside a call of its own thread.
+
+        It may go on to exit, or come during the recovery from an earlier interrupt.
+        """
+
+        def handle() -> None:
+            if how == "after an interrupt":
+                self._trap.set(0, self._store.close)
+            else:
+                self._store.close()
+            if how != "alone":
+                raise Interrupt
+
+        self._trap.set(skipped, handle)
+        errors = (ClosedError,) if how == "alone" else (Interrupt, StoreError)
+        run(*(partial(self._work, script, errors) for script in _SCRIPTS))
         if not self._trap.clear():
             self._store.close()
         time.sleep(_PATIENCE_SECONDS)

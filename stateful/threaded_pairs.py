@@ -7,7 +7,7 @@ from itertools import count, product
 from typing import NamedTuple
 
 from faultfs import SimDisk, Violation
-from stateful.hooks import CHANGES, Trap, hooked
+from stateful.hooks import CHANGES, Trap, WatchedLock, hooked
 from stateful.ledger import FIRST_STORE_ID
 from stateful.model import Commit, Put, Version
 from stateful.observation import holds, read_raw, served_by
@@ -26,29 +26,18 @@ class _Made(NamedTuple):
     result: object
 
 
-class _WatchedLock:
-    def __init__(self, lock: Lock, runtime: "_Runtime") -> None:
-        self.acquire, self.release, self.locked = lock.acquire, lock.release, lock.locked
-        self._runtime = runtime
-
-    def __enter__(self) -> None:
-        self._runtime.point("lock")
-        self.acquire()
-        self._runtime.last_taken = self
-
-    def __exit__(self, *exception: object) -> None:
-        self.release()
-        self._runtime.point("unlock")
-
-
 class _Runtime(RealRuntime):
     def __init__(self) -> None:
         self.trap = Trap((*CHANGES, "read", "lock", "unlock"))
-        self.last_taken: _WatchedLock | None = None
-        self.engine_lock: _WatchedLock | None = None
+        self.last_used: Lock | None = None
+        self.engine_lock: Lock | None = None
 
     def new_lock(self) -> Lock:
-        return _WatchedLock(super().new_lock(), self)
+        return WatchedLock(super().new_lock(), self._at_lock)
+
+    def _at_lock(self, name: str, lock: Lock) -> None:
+        self.last_used = lock
+        self.point(name)
 
     def random_bytes(self, count: int, /) -> bytes:
         return FIRST_STORE_ID
@@ -75,7 +64,7 @@ class _Pair:
         disk = hooked(self._disk, self._runtime.point)
         self._store = Store(disk, start.settings, runtime=self._runtime)
         self._queue, self._serials = self._store.queue("a"), count()
-        self._runtime.engine_lock = self._runtime.last_taken
+        self._runtime.engine_lock = self._runtime.last_used
 
     def run(self, run: Run, first: str, others: Sequence[str], skipped: int) -> bool:
         """False if the first call has too few points to be preempted."""

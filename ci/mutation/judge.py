@@ -50,7 +50,7 @@ class Judge:
     def kills(self, group: Sequence[Mutant], examples: Sequence[int]) -> dict[str, Kill]:
         """Try mutants of different lines at once. One is killed only if it fails alone."""
         for index, example in enumerate(examples):
-            active = [mutant for mutant in group if self.planned[example].reaches(mutant)]
+            active = [mutant for mutant in group if self._may_reach(example, mutant)]
             if not active or (found := self._bisect(active, example)) is None:
                 continue
             alive, rest = [m for m in group if m.name not in found], examples[index + 1 :]
@@ -59,6 +59,11 @@ class Judge:
                 found |= self.kills(part, rest)
             return found
         return {}
+
+    def _may_reach(self, example: int, mutant: Mutant) -> bool:
+        """What no example is seen to reach may still run in a child process of any."""
+        is_seen = any(each.reaches(mutant) for each in self.planned)
+        return self.planned[example].reaches(mutant) or not is_seen
 
     def _bisect(self, group: Sequence[Mutant], example: int) -> dict[str, Kill] | None:
         """None if the group passes."""

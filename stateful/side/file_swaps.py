@@ -4,7 +4,13 @@ from contextlib import suppress
 
 from faultfs import SimDisk, Violation
 from stateful.model import Put
-from stateful.scratch import ScratchStore, open_or_refuse, require_one_of, require_refused
+from stateful.scratch import (
+    ScratchStore,
+    open_or_refuse,
+    require_blamed,
+    require_one_of,
+    require_refused,
+)
 from swiftstore import BLOCK_BYTES, LOG_FILE, StorageError, StoreReader
 
 
@@ -12,12 +18,17 @@ def put_back(store: ScratchStore, old: SimDisk, name: str, is_foreign: bool) -> 
     """One file is replaced by its namesake from `old`."""
     with StoreReader(store.disk) as reader:
         assert reader.header
-        checkpointed = reader.header.last_commit
+        checkpointed, generation = reader.header.last_commit, reader.header.generation
+    with StoreReader(old) as reader:
+        assert reader.header
+        is_stale = not is_foreign and generation - reader.header.generation > 1
     data, stopped = old.snapshot().files()[name], store.disk.copy()
     for disk in (stopped, store.disk):
         disk.open("put-back", create=True).write(0, data)
         disk.rename("put-back", name)
-    if found := open_or_refuse(stopped, store.settings, name):
+    if is_stale:
+        require_blamed(stopped, store.settings, name, 0)
+    elif found := open_or_refuse(stopped, store.settings, name):
         if is_foreign:
             raise Violation("honest", f"The store opens with the {name} of another.")
         # An earlier copy of the log looks as if the later commits had never been made.

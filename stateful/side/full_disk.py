@@ -7,14 +7,24 @@ from functools import partial
 from typing import NamedTuple
 
 from faultfs import DiskFault, SimDisk, Violation
-from stateful.draws import LONGEST_NAME
+from stateful.draws import LONGEST_NAME, NEAR_A_BLOCK
 from stateful.model import Commit, Put
 from stateful.scratch import ScratchStore, open_sound, require_equal, require_refused
 from stateful.side.shell import Shell
-from swiftstore import DiskFullError, Engine, Settings, StorageError, StoreError, shrink_steps
+from swiftstore import (
+    BLOCK_BYTES,
+    LOG_FILE,
+    DiskFullError,
+    Engine,
+    Settings,
+    StorageError,
+    StoreError,
+    shrink_steps,
+)
 
 _MOST_PENDING = 60
 _PAST_THE_FILE = bytes(2**19)
+_SOME_PAGES = bytes(2**15)
 
 
 class Load(NamedTuple):
@@ -144,3 +154,38 @@ def call_on_a_full_disk(shell: Shell) -> None:
     shell.expect(Commit((Put("a", _PAST_THE_FILE, 4, None),)))
     shell.require("A full disk has altered the store.")
     shell.end()
+
+
+def put_after_gets(shell: Shell) -> None:
+    """What gets have freed is room for puts again, once no backup needs it."""
+    shell.queue.put(_PAST_THE_FILE[: 4 * len(_SOME_PAGES)])
+    shell.disk.inject(DiskFault("capacity"))
+    put = partial(shell.queue.put, _SOME_PAGES)
+
+    def fill_and_drain(*progress: int) -> None:
+        for _ in range(2):
+            with suppress(DiskFullError):
+                while True:
+                    put()
+            shell.store.checkpoint()
+            shell.queue.get_many(len(shell.queue))
+
+    with _merely_full():
+        fill_and_drain()
+        put()
+        shell.store.backup(SimDisk(), progress=fill_and_drain)
+        put()
+    shell.store.close()
+
+
+def fill_the_log(settings: Settings) -> None:
+    """A record ends at each byte near the log's last block. Its mark must not grow the file."""
+    settings = replace(settings, checkpoint_size=2**14, initial_page_size=64)
+    start = ScratchStore(SimDisk(), settings)
+    log_bytes = start.disk.open(LOG_FILE).size()
+    for size in NEAR_A_BLOCK:
+        store = start.copy()
+        store.disk.inject(DiskFault("capacity"))
+        with _merely_full():
+            store.put([Put("a", bytes(log_bytes - 4 * BLOCK_BYTES + size), 4, None)], wait=False)
+            store.engine.sync()

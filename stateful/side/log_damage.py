@@ -2,10 +2,12 @@
 
 import errno
 import logging
+from itertools import combinations
 from random import Random
 from unittest.mock import patch
 
 from faultfs import DiskFault, SimDisk
+from stateful.draws import NEAR_A_BLOCK
 from stateful.hooks import Trap, hooked, raising
 from stateful.model import Put
 from stateful.modes import RECORD_HEAD_BYTES
@@ -23,7 +25,7 @@ from swiftstore import BLOCK_BYTES, LOG_FILE, Engine, Settings, StorageError, St
 
 _TAG, _LENGTH, _ORDINAL = 0, 9, 12
 """Bytes of these fields in a record."""
-_WINDOWED_LOG_BYTES = 28 * 2**10
+_WINDOWED = Settings(checkpoint_size=28 * 2**10, initial_page_size=64)
 """A quarter of this log, which is what recovery reads at once, is a whole number of blocks."""
 
 
@@ -33,7 +35,14 @@ def damage_records(store: ScratchStore, random: Random, body: bytes) -> None:
     store.put([Put("a", body, 4, None)], wait=False).engine.write_log()
     with StoreReader(store.disk) as reader:
         records = list(reader.log_records())
-    for record in records:
+    for hit in combinations(records, 2):
+        disk = store.disk.copy()
+        for record in hit:
+            flip(disk.open(LOG_FILE), record.offset + RECORD_HEAD_BYTES, random)
+        if hit[0] is not records[-2]:  # or no witness would be left
+            found = open_or_refuse(disk, store.settings, LOG_FILE)
+            require_equal("What a log with two damaged records serves", found, None, "honest")
+    for record in records[:1] + records[-2:]:
         for inside in (_TAG, _LENGTH, _ORDINAL, random.randrange(RECORD_HEAD_BYTES, record.size)):
             disk, is_last = store.disk.copy(), record is records[-1]
             flip(disk.open(LOG_FILE), record.offset + inside, random)
@@ -50,18 +59,22 @@ def damage_records(store: ScratchStore, random: Random, body: bytes) -> None:
 
 def _require_kept(damaged: SimDisk, store: ScratchStore, torn: range) -> None:
     log = damaged.snapshot().files()[LOG_FILE]
-    for is_full in (False, True):
+    for obstacle in (None, "capacity", "permission"):
         disk = damaged.copy()
-        if is_full:
+        if obstacle == "capacity":
             disk.inject(DiskFault("capacity"))
-        logger = logging.getLogger("swiftstore")
-        with patch.object(logger, "warning") as warning, Store(disk, store.settings) as opened:
+        trap = Trap(["open"] * (obstacle == "permission"))
+        trap.set(2, raising(PermissionError()))  # after the store's own two files
+        with (
+            patch.object(logging.getLogger("swiftstore"), "warning") as warning,
+            Store(hooked(disk, trap), store.settings) as opened,
+        ):
             dropped, number = opened.dropped, served_publicly(opened).last_commit
         kept = disk.snapshot().files().get(dropped.name, b"") if dropped else b""
         found = dropped and (dropped.commit, dropped.offset, dropped.kept, warning.call_count)
-        expected = number + 1, torn.start, not is_full, 1
+        expected = number + 1, torn.start, not obstacle, 1
         require_equal("What is said of a dropped record", found, expected, "honest")
-        if dropped and not is_full:
+        if dropped and not obstacle:
             is_kept = dropped.size == len(kept) >= len(torn) and log[torn.start :].startswith(kept)
             require_equal("Whether a dropped record is kept", is_kept, True, "honest")
     disk, trap = damaged.copy(), Trap(["write"])
@@ -80,14 +93,27 @@ def _require_kept(damaged: SimDisk, store: ScratchStore, torn: range) -> None:
 
 def damage_far_from_the_witness(random: Random) -> None:
     """The only proof of a record's sync, its mark, lies in each block of the log in turn."""
-    settings = Settings(checkpoint_size=_WINDOWED_LOG_BYTES, initial_page_size=64)
-    for blocks in range(1, _WINDOWED_LOG_BYTES // BLOCK_BYTES):
-        store = ScratchStore(SimDisk(), settings)
+    for blocks in range(1, _WINDOWED.checkpoint_size // BLOCK_BYTES):
+        store = ScratchStore(SimDisk(), _WINDOWED)
         store.put([Put("a", b"x" * (blocks * BLOCK_BYTES - 100), 4, None)])
         store.engine.sync()  # it finds nothing else to sync, and so syncs the mark
         for inside in (_TAG, RECORD_HEAD_BYTES):
             disk = store.disk.after_power_loss(random)
             flip(disk.open(LOG_FILE), 2 * BLOCK_BYTES + inside, random)
             require_equal(
-                "What a damaged log serves", open_or_refuse(disk, settings), None, "honest"
+                "What a damaged log serves", open_or_refuse(disk, _WINDOWED), None, "honest"
             )
+
+
+def shift_the_witness(random: Random) -> None:
+    """A long first record moves the end of a read through each byte of the witness's head."""
+    start = ScratchStore(SimDisk(), _WINDOWED)
+    for size in NEAR_A_BLOCK:
+        store = start.copy()
+        for length in (3 * BLOCK_BYTES + size, 10_000, 1):
+            store.engine.sync_log()
+            store.put([Put("a", bytes(length), 4, None)], wait=False).engine.write_log()
+        with StoreReader(disk := store.disk.copy()) as reader:
+            _, second, _ = reader.log_records()
+        flip(disk.open(LOG_FILE), second.offset + _TAG, random)
+        require_equal("What a damaged log serves", open_or_refuse(disk, _WINDOWED), None, "honest")

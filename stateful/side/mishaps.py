@@ -4,7 +4,7 @@ import errno
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import combinations, count
+from itertools import combinations, count, product
 from random import Random
 from struct import Struct
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from stateful.observation import read_raw, served_by
 from stateful.scratch import (
     ScratchStore,
     open_or_refuse,
+    require_blamed,
     require_equal,
     require_held,
     require_one_of,
@@ -127,8 +128,13 @@ def damage_at_rest(store: ScratchStore, random: Random, places: int) -> None:
     if found is None:
         return
     require_one_of(found, allowed, "honest", _SERVED)
-    disk = SimDisk(damaged)
-    disk.crash_after(random.randrange(_RECOVERY_OPERATIONS))
+    _kill_recovery(SimDisk(damaged), random.randrange(_RECOVERY_OPERATIONS), store, allowed)
+
+
+def _kill_recovery(
+    disk: SimDisk, operations: int, store: ScratchStore, allowed: list[Version]
+) -> None:
+    disk.crash_after(operations)
     with suppress(Crashed):
         Engine(disk, store.settings)
     if (again := open_or_refuse(disk.restart(), store.settings)) is None:
@@ -149,7 +155,7 @@ def damage_each_page(store: ScratchStore, random: Random) -> None:
 def damage_headers(store: ScratchStore, other_id: bytes) -> None:
     """One or two of the four header blocks are zeroed, or one is that of another store or time."""
     other = ScratchStore(SimDisk(), store.settings, store_id=other_id)
-    twin = ScratchStore(SimDisk(), store.settings)  # as if from a backup of this store
+    twin = ScratchStore(SimDisk(), store.settings)  # as if from a copy of this store
     for each in (other, other, twin):
         each.put([Put("b", b"", 4, None)]).engine.checkpoint()
     blocks = [(name, at) for name in (PAGE_FILE, LOG_FILE) for at in (0, BLOCK_BYTES)]
@@ -174,11 +180,29 @@ def damage_headers(store: ScratchStore, other_id: bytes) -> None:
         if found:
             require_one_of(found, allowed, "honest", "A damaged header cost commits in silence.")
         examine(disk, found)
+    for at in (0, BLOCK_BYTES):
+        disk = store.disk.copy()
+        disk.open(PAGE_FILE).write(at, other.disk.open(PAGE_FILE).read(at, BLOCK_BYTES))
+        require_blamed(disk, store.settings, PAGE_FILE, at)
     foreign = store.disk.copy()
     foreign.open(LOG_FILE).write(0, other.disk.snapshot().files()[LOG_FILE])
     with StoreReader(foreign) as reader:
         found_id = reader.header and reader.header.store_id
     require_equal("The store that a foreign log lies beside", found_id, FIRST_STORE_ID, "honest")
+
+
+def put_headers_back(store: ScratchStore, body: bytes) -> None:
+    """A header block comes from before the last checkpoint, or from a backup of that one."""
+    earlier, backups = store.disk.copy(), SimDisk()
+    backup = backups.directory(Backup(store.engine, backups).finish())
+    store.put([Put("a", body, 4, None)]).engine.sync()
+    for source, name, at in product((earlier, backup), (PAGE_FILE, LOG_FILE), (0, BLOCK_BYTES)):
+        disk = store.disk.copy()
+        disk.open(name).write(at, source.open(name).read(at, BLOCK_BYTES))
+        if found := open_or_refuse(disk.copy(), store.settings, name):
+            require_held(found, store.version, "honest", "An old header cost commits in silence.")
+            for operations in range(_RECOVERY_OPERATIONS):
+                _kill_recovery(disk.copy(), operations, store, [store.version])
 
 
 def write_as_a_later_release(store: ScratchStore) -> None:
@@ -199,15 +223,15 @@ def write_as_a_later_release(store: ScratchStore) -> None:
 
 
 def cut_off_growth(store: ScratchStore, body: Callable[[int], bytes]) -> None:
-    """The page file loses the room that only the log's records know of."""
+    """The page file loses free room that only the log's records know of, or the header too."""
     size = store.disk.open(PAGE_FILE).size()
     while store.disk.open(PAGE_FILE).size() == size:
         store.put([Put("a", body(9000), 4, None)])
-    disk = store.disk.copy()
-    disk.open(PAGE_FILE).truncate(disk.open(PAGE_FILE).size() - BLOCK_BYTES)
-    require_equal(
-        "What a short page file serves", open_or_refuse(disk, store.settings), None, "honest"
-    )
+    for _ in range(2):
+        file = (disk := store.disk.copy()).open(PAGE_FILE)
+        file.truncate(file.size() - BLOCK_BYTES)
+        require_blamed(disk, store.settings, PAGE_FILE, file.size())
+        store.engine.checkpoint()
 
 
 def fail_reads(store: ScratchStore) -> None:

@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, chdir, suppress
+from contextlib import AbstractContextManager, ExitStack, chdir
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from unittest.mock import patch
 import swiftstore
 from faultfs import Violation
 from stateful.scratch import require_equal, require_refused
+from stateful.side.real_corners import descriptors_of, meet_rare_answers, use_the_lock
 from stateful.systems import failing_call, on_system
 from swiftstore import (
     LOG_FILE,
@@ -49,6 +50,8 @@ def use_real_files(folder: Path, settings: Settings) -> None:
         # A daemon may give up the rights with which it opened the store.
         with failing_call(os, "stat", errno.EACCES):
             store.sync()
+    use_the_lock(folder / "locked")
+    meet_rare_answers(folder / "new" / "parents" / "rare")
     _outlived_by_a_child(path, open_at)
     _paths_that_change(path, open_at)
     _wrong_places(folder, open_at)
@@ -58,16 +61,8 @@ def use_real_files(folder: Path, settings: Settings) -> None:
         require_equal(
             "The real store", [m.body for m in store.queue("a").browse()], [_BODY], "durable"
         )
-    left_open = [each.name for each in folder.rglob("*") if each.exists() and _is_open(each)]
+    left_open = [p.name for p in folder.rglob("*") if p.exists() and descriptors_of(p.stat())]
     require_equal("What is still open", left_open, [], "honest")
-
-
-def _is_open(path: Path) -> bool:
-    for number in os.listdir("/dev/fd"):
-        with suppress(OSError):  # the listing's own has been closed
-            if os.path.samestat(os.fstat(int(number)), path.stat()):
-                return True
-    return False
 
 
 def live_on_real_files(folder: Path, settings: Settings, bodies: list[bytes]) -> None:
@@ -226,8 +221,10 @@ def _wrong_places(folder: Path, open_at: Callable[..., Store]) -> None:
     require_equal("A file that is allocated less than it has", file.size(), 2)
     with on_system("macOS"), failing_call(os, "fsync", errno.EIO):
         require_refused(OSError, "A full sync that fails", file.sync)
-    for _ in range(2):
+    file.close()
+    with patch.object(os, "close") as close:
         file.close()
+    require_equal("What a second close closes", close.call_args_list, [], "honest")
     require_refused(OSError, "A sync of a closed file", file.sync)
 
 

@@ -23,6 +23,7 @@ from stateful.side import (
     between_steps,
     file_swaps,
     full_disk,
+    interrupts,
     large,
     log_damage,
     mishaps,
@@ -221,14 +222,17 @@ class SideRules(RulesBase):
     def damage_the_headers(self) -> None:
         for logged in (0, 2):
             mishaps.damage_headers(self._new_store(logged), self.new_store_id())
+        mishaps.put_headers_back(self._new_store(0), self.body(700))
         mishaps.write_as_a_later_release(self._new_store(1))
         mishaps.cut_off_growth(self._new_store(0), self.body)
 
     @_at_drawn_sizes
     @engine_rule(seed=_seeds)
     def damage_the_last_record(self, seed: int) -> None:
-        log_damage.damage_records(self._new_store(2), Random(seed), self.body(5000))
+        for logged in (2, 6):  # the second ends in the log's later half
+            log_damage.damage_records(self._new_store(logged), Random(seed), self.body(5000))
         log_damage.damage_far_from_the_witness(Random(seed))
+        log_damage.shift_the_witness(Random(seed))
 
     @_at_drawn_sizes
     @engine_rule()
@@ -293,6 +297,7 @@ class SideRules(RulesBase):
     def use_up_the_reserve(self) -> None:
         for load in full_disk.LOADS:
             full_disk.use_up_the_reserve(load, self.store_settings)
+        full_disk.fill_the_log(self.store_settings)
 
     @_at_drawn_sizes
     @engine_rule()
@@ -319,7 +324,9 @@ class SideRules(RulesBase):
     @engine_rule()
     def fail_under_the_shell(self) -> None:
         full_disk.call_on_a_full_disk(self._shell())
+        full_disk.put_after_gets(self._shell())
         shell.stop_after_an_error(self._shell)
+        shell.write_in_parts(self.store_settings, self.body)
 
     @_at_drawn_sizes
     @engine_rule(seed=_seeds)
@@ -359,15 +366,22 @@ class SideRules(RulesBase):
     def interrupt_calls(self) -> None:
         # What a signal handler raises may be an `OSError`, but says nothing of the disk.
         errors = {"get": TimeoutError(), "backup": OSError(errno.EIO, "the handler's own")}
-        for name in ("put", "get", "move", "checkpoint", "backup"):
-            shell.interrupt(self._shell(), name, errors.get(name, Interrupt()))
-        shell.close_after_each_call(self._shell)
+        for name in ("put", "get", "move", "purge", "checkpoint", "backup"):
+            interrupts.interrupt_each_point(self._shell(), name, errors.get(name, Interrupt()))
+        for name in ("get", "move"):
+            (in_functions := self._shell()).trap.calls = ["function"]
+            interrupts.interrupt_each_point(in_functions, name, Interrupt())
+        interrupts.go_on_across_a_recovery(self._shell())
+        interrupts.interrupt_a_transaction(self._shell())
+        interrupts.interrupt_on_a_failing_disk(self._shell())
+        interrupts.close_after_each_call(self._shell)
 
     @_at_drawn_sizes
     @engine_rule()
     def leave_work_open(self) -> None:
         shell.forget_transactions(self._shell())
         shell.forget_the_store(self.store_settings)
+        shell.end_without_warnings(self._shell)
         shell.let_time_pass(self._shell())
         shell.set_the_clock_back(self._shell())
         shell.work_during_upkeep(self._shell())

@@ -1,16 +1,12 @@
-"""A `Store` on a disk of its own, under wrong calls, interrupts and forgotten transactions."""
+"""A `Store` on a disk of its own, under wrong calls, errors and forgotten transactions."""
 
 import errno
 import pickle
-import signal
-import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
-from itertools import count
-from types import FrameType
-from typing import Any
+from typing import Any, cast
+from unittest.mock import patch
 
 import swiftstore
 from faultfs import SimDisk, Violation
@@ -32,6 +28,7 @@ from swiftstore import (
     BodyTypeError,
     BusyError,
     ClosedError,
+    Disk,
     Engine,
     FailedError,
     ForkedError,
@@ -77,6 +74,15 @@ class Shell:
         expiry = ttl and self.runtime.stepping.now + ttl
         self.expect(Commit(tuple(Put("a", body, 4, expiry) for body in bodies)))
 
+    def collect(self) -> None:
+        """Have the store roll back the transactions that nobody can end."""
+        with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+            self.queue.get_many(0)
+
+    def another_disk(self) -> Disk:
+        """The trap lies on this one too."""
+        return cast("Disk", hooked(SimDisk(), self.trap))
+
     def expect(self, commit: Commit) -> None:
         self.version = self.version.after(commit) if commit else self.version
 
@@ -118,7 +124,10 @@ def misuse(shell: Shell) -> None:
                 *(partial(queue.put_many, bodies) for bodies in (b"one", 7, [b"", "text"])),
             ],
             TooLargeError: [partial(queue.put, bytes(_MAX_MESSAGE_BYTES + 1))],
-            TransactionError: [ended.commit, ended.rollback, partial(ended.put, "a", b"")],
+            TransactionError: [
+                *(ended.commit, ended.rollback, ended.__enter__),
+                partial(ended.put, "a", b""),
+            ],
             BusyError: [queue.delete],
             ForkedError: [partial(pickle.dumps, store)],
             NoStoreError: [partial(Store, SimDisk(), store.settings, create=False)],
@@ -169,26 +178,6 @@ def use_defaults(shell: Shell) -> None:
     shell.end()
 
 
-def close_after_each_call(new_shell: Callable[[], Shell]) -> None:
-    """`close` does its own work, whatever came last. An error in closing a file costs nothing."""
-    for last in ("put", "get", "sync", "interrupt"):
-        shell = new_shell()
-        if last == "put":
-            shell.put()
-        elif last == "get":
-            transaction = shell.store.transaction()
-            transaction.get("b")
-        elif last == "sync":
-            shell.store.sync()
-        else:
-            shell.trap.set(0, raising(Interrupt()))
-            require_refused(Interrupt, "An interrupted checkpoint", shell.store.checkpoint)
-        shell.trap.calls = ["close"]
-        shell.trap.set(0, raising(OSError(errno.EIO, "a bad sector")))
-        shell.store.close()
-        require_equal("Whether the store is closed", swiftstore.stats(shell.disk).closed, True)
-
-
 def misuse_engine(store: ScratchStore) -> None:
     engine, ended, large = store.engine, store.engine.begin(), store.engine.begin()
     engine.commit(ended)
@@ -207,60 +196,6 @@ def misuse_engine(store: ScratchStore) -> None:
     store.engine.close()
     for step in (store.engine.write_log, store.engine.sync_log, store.engine.acknowledge):
         require_refused(ClosedError, "A step of a closed engine's log manager", step)
-
-
-def _from_a_signal_handler(error: BaseException) -> Callable[[], None]:
-    def handler(number: int, frame: FrameType) -> None:
-        raise error
-
-    return lambda: handler(signal.SIGALRM, sys._getframe())
-
-
-def interrupt(shell: Shell, call_name: str, error: BaseException) -> None:
-    """Interrupt a call at each of its disk calls in turn. It happens wholly or not at all."""
-    store, queue = shell.store, shell.queue
-    for skipped in count():
-        body, first = shell.body(5000), shell.keys(1)
-        bystander = store.transaction()
-        bystander.put("b", b"of a transaction that never commits")
-        calls: dict[str, tuple[Callable[[], object], list[Commit]]] = {
-            "put": (partial(queue.put, body), [Commit((Put("a", body, 4, None),))]),
-            "get": (queue.get, [Commit(removed=first), Commit(returned=first)]),
-            "move": (
-                partial(_move, store, body),
-                [Commit((Put("a", body, 4, None),), first), Commit(returned=first)],
-            ),
-            "checkpoint": (store.checkpoint, []),
-            "backup": (partial(store.backup, hooked(SimDisk(), shell.trap)), []),
-        }
-        call, outcomes = calls[call_name]
-        shell.trap.set(
-            skipped, raising(error) if type(error) is not OSError else _from_a_signal_handler(error)
-        )
-        try:
-            call()
-        except type(error) as raised:
-            require_equal("The interrupt that came out", raised, error)
-        else:
-            if shell.trap.clear():
-                raise Violation("honest", f"An interrupt of a {call_name} did not come out.")
-            shell.version = shell.version.after(outcomes[0]) if outcomes else shell.version
-            bystander.rollback()
-            break
-        finally:
-            error.__traceback__ = None
-        shell.require("An interrupt has altered the store.", *map(shell.version.after, outcomes))
-        with suppress(TransactionError):
-            bystander.rollback()
-        shell.put()
-    shell.require("A call after an interrupt has altered the store.")
-    shell.end()
-
-
-def _move(store: Store, body: bytes) -> None:
-    with store.transaction() as transaction:
-        transaction.get("a")
-        transaction.put("a", body)
 
 
 def forget_transactions(shell: Shell) -> None:
@@ -284,6 +219,32 @@ def forget_the_store(settings: Settings) -> None:
         Store(disk, settings, runtime=_Runtime(settings, Trap())).queue("a").put(b"kept")
     version = Version().after(Commit((Put("a", b"kept", 4, None),)))
     ScratchStore(disk, settings, version).recover()
+
+
+def end_without_warnings(new_shell: Callable[[], Shell]) -> None:
+    """A transaction or a store that was ended is not taken for a forgotten one."""
+    with patch.object(warnings, "warn") as warn:
+        shell = new_shell()
+        shell.store.transaction().commit()
+        shell.queue.get_many(0)
+        shell.end()
+        del shell
+    require_equal("The warnings of a program that ends all", warn.call_args_list, [], "works")
+
+
+def write_in_parts(settings: Settings, body: Callable[[int], bytes]) -> None:
+    """A device may take any part of a write, and that is no error."""
+    disk = SimDisk()
+    file_type = type(disk.open("any", create=True))
+    write = file_type.write
+
+    def write_part(file: Any, offset: int, data: bytes) -> int:
+        return write(file, offset, data[: 1 + len(data) // 2])
+
+    with patch.object(file_type, "write", write_part):
+        store = ScratchStore(disk, settings)
+        for size in (1, 9000):
+            store.put([Put("a", body(size), 4, None)]).recover()
 
 
 def let_time_pass(shell: Shell) -> None:
@@ -354,7 +315,8 @@ def stop_after_an_error(new_shell: Callable[[], Shell]) -> None:
     for call_name in ("write", "sync", "allocate"):
         shell = new_shell()
         store, queue = shell.store, shell.queue
-        (transaction := store.transaction()).get("a")
+        transaction, bystander = store.transaction(), store.transaction()
+        transaction.get("a")
         shell.trap.calls = [call_name]
         shell.trap.set(0, raising(OSError(errno.EIO, "a bad sector")))
         require_refused(StorageError, "A put on a failing disk", partial(queue.put, bytes(2**19)))
@@ -365,6 +327,8 @@ def stop_after_an_error(new_shell: Callable[[], Shell]) -> None:
         ]
         for call in calls:
             require_refused(FailedError, "A call of a store that has stopped", call)
+        leave = partial(bystander.__exit__, KeyError, KeyError(), None)
+        require_equal("The end of a block that raises", leave(), None, "works")
         store.close()
         require_equal(
             "The files of a stopped store", shell.disk.snapshot().digest(), before, "honest"
