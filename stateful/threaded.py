@@ -232,6 +232,7 @@ class ThreadedStoreMachine(faultfs.CrashMachine[Store, Seen]):
     def wait_in_turn(self) -> None:
         new = partial(Waits, self.store_settings, self._run_in_order)
         new().share_syncs()
+        new().remove_the_expired()
         for is_interrupted in (False, True):
             new().sync_behind_a_failed_sync(is_interrupted)
         for how in ("timeout", "interrupt", "rollback"):
@@ -249,13 +250,13 @@ class ThreadedStoreMachine(faultfs.CrashMachine[Store, Seen]):
 
     @rule(skipped=st.sampled_from(range(8)), schedule=_schedules)
     def close_in_a_handler(self, skipped: int, schedule: Schedule) -> None:
-        for calls, how in (
-            *((calls, "alone") for calls in (CHANGES, ("time",), ("monotonic",))),
-            (("sync",), "and exits"),
-            (CHANGES, "after an interrupt"),
+        for calls, how, after in (
+            *((calls, "alone", skipped) for calls in (CHANGES, ("time",), ("monotonic",))),
+            (("sync",), "and exits", skipped // 2),
+            (CHANGES, "after an interrupt", skipped % 2),
         ):
             callers = Callers(self.store_settings, _Runtime(), calls)
-            callers.close_in_a_handler(partial(self.threads.run, schedule=schedule), skipped, how)
+            callers.close_in_a_handler(partial(self.threads.run, schedule=schedule), after, how)
 
     @rule(schedule=_schedules)
     def forget_a_transaction(self, schedule: Schedule) -> None:

@@ -79,7 +79,9 @@ class Callers:
 
         self._trap.set(skipped, handle)
         errors = (ClosedError,) if how == "alone" else (Interrupt, StoreError)
-        run(*(partial(self._work, script, errors) for script in _SCRIPTS))
+        # With no other thread, it is the interrupted one that recovers.
+        scripts = _SCRIPTS[:1] if how == "after an interrupt" else _SCRIPTS
+        run(*(partial(self._work, script, errors) for script in scripts))
         if not self._trap.clear():
             self._store.close()
         time.sleep(_PATIENCE_SECONDS)

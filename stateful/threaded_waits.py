@@ -59,14 +59,25 @@ class Waits:
             require_equal("The syncs of four commits", syncs, expected, "works")
         self._store.close()
 
+    def remove_the_expired(self) -> None:
+        """That commit waits no longer than any other, although expiry runs on another clock."""
+        for call in (self._store.expire, partial(len, self._queue)):
+            self._queue.put(b"lapses", ttl=_PAUSE_SECONDS)
+            time.sleep(2 * _PAUSE_SECONDS)
+            began = time.monotonic()
+            self._run(call)
+            is_prompt = time.monotonic() - began < 2 * DELAY_SECONDS
+            require_equal("Whether the expired are removed at once", is_prompt, True, "works")
+        self._store.close()
+
     def sync_behind_a_failed_sync(self, is_interrupted: bool) -> None:
-        """The second sync would succeed, although the first has lost the commit."""
+        """The second sync would succeed, although the first has lost the commits."""
         acknowledged = []
 
-        def put() -> None:
+        def put(body: bytes) -> None:
             with suppress(StoreError, Interrupt):
-                self._queue.put(b"lost")
-                acknowledged.append(b"lost")
+                self._queue.put(body)
+                acknowledged.append(body)
 
         def sync() -> None:
             time.sleep(2 * DELAY_SECONDS)
@@ -75,7 +86,7 @@ class Waits:
 
         def stall_and_fail() -> None:
             time.sleep(_PAUSE_SECONDS)
-            self._disk.inject(DiskFault("fsync", "sync"))
+            self._disk.inject(DiskFault("fsync", "sync", evicts=True))
             if is_interrupted:
                 try:
                     self._disk.open(LOG_FILE).sync()
@@ -84,7 +95,7 @@ class Waits:
 
         if self._store.settings.force_sync:
             self._trap.set(0, stall_and_fail)
-            self._run(put, sync)
+            self._run(partial(put, b"leads"), partial(put, b"follows"), sync)
             left = next(self._disk.worst_power_losses(len(self._disk.recording.ops)))
             kept = served_by(open_sound(left, self._store.settings)).queues.get("a", ())
             lost = set(acknowledged) - {message.body for message in kept}

@@ -162,18 +162,18 @@ def put_after_gets(shell: Shell) -> None:
     shell.disk.inject(DiskFault("capacity"))
     put = partial(shell.queue.put, _SOME_PAGES)
 
-    def fill_and_drain(*progress: int) -> None:
-        for _ in range(2):
-            with suppress(DiskFullError):
-                while True:
-                    put()
-            shell.store.checkpoint()
-            shell.queue.get_many(len(shell.queue))
+    def fill(*progress: int) -> None:
+        shell.queue.get_many(len(shell.queue))
+        with suppress(DiskFullError):
+            while True:
+                put()
 
     with _merely_full():
-        fill_and_drain()
-        put()
-        shell.store.backup(SimDisk(), progress=fill_and_drain)
+        fill()
+        shell.store.backup(SimDisk(), progress=fill)
+        fill()
+        shell.store.checkpoint()
+        shell.queue.get_many(len(shell.queue))
         put()
     shell.store.close()
 
