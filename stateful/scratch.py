@@ -169,6 +169,11 @@ def _recovered(disk: SimDisk, settings: Settings, allowed: Sequence[Version]) ->
     return engine
 
 
+def only_synced(disk: SimDisk) -> SimDisk:
+    """What a power loss leaves now, if it takes all that it may."""
+    return next(disk.worst_power_losses(len(disk.recording.ops)))
+
+
 def open_sound(disk: SimDisk, settings: Settings, store_id: bytes = FIRST_STORE_ID) -> Engine:
     try:
         return Engine(disk, settings, store_id=store_id)

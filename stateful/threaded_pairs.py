@@ -11,7 +11,7 @@ from stateful.hooks import CHANGES, Trap, WatchedLock, hooked
 from stateful.ledger import FIRST_STORE_ID
 from stateful.model import Commit, Put, Version
 from stateful.observation import holds, read_raw, served_by
-from stateful.scratch import ScratchStore, open_sound, require_held
+from stateful.scratch import ScratchStore, only_synced, open_sound, require_held
 from stateful.threaded_interrupts import Run
 from swiftstore import Lock, RealRuntime, Settings, Store, StoreReader
 
@@ -85,8 +85,7 @@ class _Pair:
         if not versions:
             raise Violation("prefix", f"No order explains the answers of {what}.")
         self._store.sync()
-        left = next(self._disk.worst_power_losses(len(self._disk.recording.ops)))
-        found = served_by(open_sound(left, self._store.settings))
+        found = served_by(open_sound(only_synced(self._disk), self._store.settings))
         nearest = next((each for each in versions if holds(found, each)), versions[0])
         require_held(found, nearest, "durable", f"After {what}, a sync has left a commit out.")
         self._store.close()

@@ -10,7 +10,7 @@ from faultfs import DiskFault, SimDisk
 from stateful.hooks import Interrupt, Trap, WatchedLock, hooked, raising
 from stateful.ledger import FIRST_STORE_ID
 from stateful.observation import served_by
-from stateful.scratch import open_sound, require_equal, require_refused
+from stateful.scratch import only_synced, open_sound, require_equal, require_refused
 from stateful.threaded_calls import DELAY_SECONDS
 from stateful.threaded_interrupts import Run
 from swiftstore import LOG_FILE, Lock, RealRuntime, Settings, Store, StoreError, TransactionError
@@ -72,12 +72,12 @@ class Waits:
 
     def sync_behind_a_failed_sync(self, is_interrupted: bool) -> None:
         """The second sync would succeed, although the first has lost the commits."""
-        acknowledged = []
+        left_after: dict[bytes, SimDisk] = {}
 
         def put(body: bytes) -> None:
             with suppress(StoreError, Interrupt):
                 self._queue.put(body)
-                acknowledged.append(body)
+                left_after[body] = only_synced(self._disk)
 
         def sync() -> None:
             time.sleep(2 * DELAY_SECONDS)
@@ -86,7 +86,7 @@ class Waits:
 
         def stall_and_fail() -> None:
             time.sleep(_PAUSE_SECONDS)
-            self._disk.inject(DiskFault("fsync", "sync", evicts=True))
+            self._disk.inject(DiskFault("fsync", "sync"))
             if is_interrupted:
                 try:
                     self._disk.open(LOG_FILE).sync()
@@ -96,10 +96,10 @@ class Waits:
         if self._store.settings.force_sync:
             self._trap.set(0, stall_and_fail)
             self._run(partial(put, b"leads"), partial(put, b"follows"), sync)
-            left = next(self._disk.worst_power_losses(len(self._disk.recording.ops)))
+        for body, left in left_after.items():
             kept = served_by(open_sound(left, self._store.settings)).queues.get("a", ())
-            lost = set(acknowledged) - {message.body for message in kept}
-            require_equal("What is acknowledged but lost", lost, set(), "honest")
+            is_kept = body in [message.body for message in kept]
+            require_equal("Whether an acknowledged put is kept", is_kept, True, "honest")
         self._store.close()
 
     def wake_past_a_get_that_ends(self, how: str) -> None:
