@@ -207,3 +207,30 @@ def test_users_text_stays_text(show):
 def test_without_scripts_a_table_stands_in_for_the_picture(show):
     page = show(run_report(finding()), java_script_enabled=False)
     assert page.get_by_role("cell", name="cache.py:88").first.is_visible()
+
+
+def test_a_setting_is_not_broken_at_its_hyphens(show):
+    report = verify_report()
+    report.modes["group-commit"].setting = 'force-sync="true" group-commit-delay="1"'
+    word = show(report).get_by_text('group-commit-delay="1"', exact=True)
+    assert word.bounding_box()["height"] < 25
+
+
+def test_lines_with_one_label_stand_under_each_other_and_give_it_once(show):
+    page = show(verify_report(inconclusive=["One.", "Two."], notes=["Three.", "Four."]))
+    assert page.locator(".warnings dt").all_inner_texts() == ["no verdict"]
+    assert page.locator(".left-out dt").all_inner_texts() == ["covered", "not tested", "note"]
+    assert len({dd.bounding_box()["x"] for dd in page.locator(".left-out dd").all()}) == 1
+
+
+def test_no_frame_runs_through_the_label_of_a_selected_cut(show):
+    page = show(run_report(finding()))
+    page.click(".op.cut")
+    assert page.locator(".op.cut").evaluate("(cut) => getComputedStyle(cut).boxShadow") == "none"
+
+
+def test_on_paper_a_modes_loss_is_in_larger_type_than_the_remark_below_it(show):
+    page = show(verify_report())
+    page.emulate_media(media="print")
+    size = "(element) => parseFloat(getComputedStyle(element).fontSize)"
+    assert page.locator(".loss").first.evaluate(size) > page.locator(".seen").first.evaluate(size)
