@@ -1,6 +1,6 @@
 """What was seen, in sentences, for each mode or file system."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from faultfs.faults import NO_FAULT, rank
@@ -55,12 +55,13 @@ def _answer(report: Report, cells: list[Cell], findings: list[Finding], lost: in
     cells = [c for c in cells if c.outcome != "unchecked" and (c.states or c.outcome != "pass")]
     seen = [(cell.fault, cell.outcome) for cell in cells]
     seen += [(finding.fault, finding.kind) for finding in findings]
+    if not seen:
+        return Answer("inconclusive", "No crash state was checked.")
+    seen += [(fault, "inconclusive") for fault in _wanted_faults(report) - dict(seen).keys()]
     by_fault = {
         fault: worst(outcome for other, outcome in seen if other == fault)
         for fault in sorted(dict(seen), key=rank)
     }
-    if not by_fault:
-        return Answer("inconclusive", "No crash state was checked.")
     overall = worst(by_fault.values())
     clauses = []
     if by_fault.pop(NO_FAULT, "pass") in ("lost", "corrupt"):
@@ -75,7 +76,7 @@ def _answer(report: Report, cells: list[Cell], findings: list[Finding], lost: in
         clauses.append(f"the worst state of this run lost {counted(lost, 'commit')}")
     if sound := [fault for fault in by_fault if by_fault[fault] == "pass"]:
         clauses.append(f"no check failed after {_sound(sound, others=bool(clauses))}")
-    if overall in ("pass", "allowed") and (doubts(report) or _has_gaps(report, by_fault)):
+    if overall in ("pass", "allowed") and doubts(report):
         overall = "inconclusive"
         clauses.append("that is not enough for a verdict")
     sentences = " ".join(f"{capitalised(clause)}." for clause in clauses)
@@ -95,8 +96,10 @@ def _only_on(cells: Iterable[Cell], fault: str, outcome: Outcome) -> str:
     return f" (on {listed(hit)})" if 0 < len(hit) < len(models) else ""
 
 
-def _has_gaps(report: Report, checked: Container[str]) -> bool:
+def _wanted_faults(report: Report) -> set[str]:
     """A finding in one mode can end the run before it has tried every fault in the others."""
-    reached = {cell.fault for cell in report.grid if cell.states}
-    wanted = report.scope.faults if report.command == "verify" else reached - {NO_FAULT}
-    return bool(report.modes) and any(fault not in checked for fault in wanted)
+    if not report.modes:
+        return set()
+    if report.command == "verify":
+        return set(report.scope.faults)
+    return {cell.fault for cell in report.grid if cell.states} - {NO_FAULT}

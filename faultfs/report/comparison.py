@@ -44,7 +44,7 @@ def comparison(report: Report) -> Comparison | None:
         return None
     costs = {name: {cost.threads: cost for cost in mode.costs} for name, mode in modes.items()}
     counts = sorted({threads for by_threads in costs.values() for threads in by_threads})
-    safest = min(modes, key=lambda name: (not costs[name], _unsound_cells(report, name)))
+    safest = min(modes, key=lambda name: (not costs[name], _harmed_cells(report, name)))
     rows = []
     for name, mode in modes.items():
         answer = for_mode(report, name)
@@ -60,8 +60,9 @@ def comparison(report: Report) -> Comparison | None:
     return Comparison(threads, rows, footnote if counts else "")
 
 
-def _unsound_cells(report: Report, mode: str) -> int:
-    return sum(c.mode == mode and c.outcome not in ("pass", "unchecked") for c in report.grid)
+def _harmed_cells(report: Report, mode: str) -> int:
+    """A cell with no verdict does not count, or the least tested mode would seem the safest."""
+    return sum(c.mode == mode and c.outcome in ("allowed", "lost", "corrupt") for c in report.grid)
 
 
 def _loss(mode: Mode, answer: Answer) -> str:

@@ -11,7 +11,7 @@ from faultfs.report.words import OUTCOMES, capitalised, fault_name, line, mode_l
 @dataclass(frozen=True)
 class Row:
     faults: list[str]
-    """Their names. There are several where sound rows were folded into one."""
+    """Their names. There are several where rows that are alike were folded into one."""
     outcomes: list[Outcome]
     """One for each column, like `findings`."""
     findings: list[Finding | None]
@@ -93,9 +93,12 @@ def _row(report: Report, cells: list[Cell], columns: list[str]) -> Row:
 
 
 def _folded(rows: list[Row]) -> list[Row]:
-    """The rows that need a look, then one row for all the sound ones that are alike."""
-    sound: dict[tuple[Outcome, ...], Row] = {}
+    """The rows with harm, then those with no verdict and the sound, which fold if alike."""
+    harmed: list[Row] = []
+    alike: dict[tuple[Outcome, ...], Row] = {}
     for row in rows:
-        if row.is_sound and (first := sound.setdefault(tuple(row.outcomes), row)) is not row:
+        if set(row.outcomes) & {"allowed", "lost", "corrupt"}:
+            harmed.append(row)
+        elif (first := alike.setdefault(tuple(row.outcomes), row)) is not row:
             first.faults.extend(row.faults)
-    return [row for row in rows if not row.is_sound] + list(sound.values())
+    return harmed + sorted(alike.values(), key=lambda row: row.is_sound)

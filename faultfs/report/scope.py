@@ -12,8 +12,10 @@ from faultfs.text import counted
 
 KINDS_AND_CUTS = (
     "A cut is a point at which the fault can strike. A kind of state is a place in the program "
-    "together with what the fault does there. Both are summed over modes and file systems."
+    "together with what the fault does there. Both are summed over modes and file systems, and "
+    "several can leave the same state."
 )
+_MAX_NAMED_ITEMS = 4
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ def total(report: Report) -> str:
 
 def covered(report: Report) -> str:
     """The coverage in one line."""
+    if not report.states_checked:
+        return "nothing"
     kinds, cuts = _tried(report.coverage)
     if not kinds:
         kinds, cuts = "", counted(report.scope.cut_points, "cut")
@@ -83,26 +87,40 @@ def facts(report: Report) -> list[tuple[str, str]]:
         seconds, checks = report.first_failure
         rows.append(("first failure", f"after {seconds:.1f} s and {counted(checks, 'check')}"))
     rows.append(("largest", ", ".join(f"{name} {n:,}" for name, n in report.largest.items())))
+    for clause, names in _left_out(report):
+        if len(names) > _MAX_NAMED_ITEMS:
+            rows.append(("not tested", listed(names) + clause))
     return [(label, line(text)) for label, text in rows + code.facts(report.code) if text]
 
 
 def not_tested(report: Report) -> list[str]:
-    """What the run left out, and what it was asked for but did not get to."""
+    """What the run left out or did not get to. A long list is cut short here, and is in `facts`."""
+    items = []
+    for clause, names in _left_out(report):
+        if len(names) > _MAX_NAMED_ITEMS:
+            named = names[: _MAX_NAMED_ITEMS - 1]
+            items.append(listed([*named, f"{len(names) - len(named):,} more"]) + clause)
+        else:
+            items.append(listed(names) + clause)
+    return items
+
+
+def _left_out(report: Report) -> list[tuple[str, list[str]]]:
     items = [e.missing for e in report.evidence.values() if not (e.seen or e.required)]
     items += report.scope.not_tested
     states = _states_by_fault(report)
     if missed := [fault_name(fault) for fault in report.scope.faults if not states[fault]]:
         items.append(f"{listed(missed)} (no state reached)")
-    return _joined(dict.fromkeys(map(line, [*items, *_never_evaluated(report)])))
+    return _by_clause(dict.fromkeys(map(line, [*items, *_never_evaluated(report)])))
 
 
-def _joined(items: Iterable[str]) -> list[str]:
+def _by_clause(items: Iterable[str]) -> list[tuple[str, list[str]]]:
     """Items that end in the same clause, such as `which never ran`, share it."""
     heads: dict[tuple[str, str], list[str]] = {}
     for item in items:
         head, comma, clause = item.partition(", which ")
         heads.setdefault((comma + clause, "" if comma else head), []).append(head)
-    return [listed(names) + clause for (clause, _), names in heads.items()]
+    return [(clause, names) for (clause, _), names in heads.items()]
 
 
 def _never_evaluated(report: Report) -> list[str]:

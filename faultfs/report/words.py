@@ -16,7 +16,7 @@ MAX_BLOCK_CHARS = 20_000
 _MAX_THREAD_LINES = 60
 
 OUTCOMES = {
-    "pass": ("ok", "was checked, and held in every state"),
+    "pass": ("ok", "held in every state that was checked"),
     "allowed": ("allowed", "acknowledged data was lost, within what the mode promises"),
     "lost": ("LOST", "the recovered data is sound, but something acknowledged is gone"),
     "corrupt": ("CORRUPT", "the recovered data is wrong, or recovery failed"),

@@ -35,6 +35,7 @@ MAX_FINDINGS = 8
 """So many get their fix and details without `--verbose`. Five times as many get a line."""
 
 _MIN_WIDTH = 72
+_SCREEN_LINES = 24
 _MODE_CHARS = 26
 _FAULTS_CHARS = 24
 
@@ -88,11 +89,11 @@ class _Text:
 
     def lines(self, written: bool) -> Iterator[Line]:
         report = self._report
-        yield from self.verdict()
-        findings = list(self._findings())
-        yield from spaced([*findings, *self.overview(), *self._allowed_losses()])
+        sections = [*self._findings(), *self.overview(), *self._allowed_losses()]
+        lines = [*self.verdict(), *spaced(sections)]
+        yield from lines
         # A long report has scrolled by, so the verdict comes again where the eye is.
-        if self._verbose or new_findings(report):
+        if self._verbose or new_findings(report) or len(lines) >= _SCREEN_LINES:
             yield from spaced([[self._headline()]])
         if written:
             page = words.file_name(os.path.join(report.folder, PAGE))
@@ -193,7 +194,7 @@ class _Text:
             rows.append([(name, "heading") for name in (mode, *table.columns)])
             for row in results:
                 faults = wrapped(", ".join(row.faults), _FAULTS_CHARS)
-                if len(faults) > 1 and sum(other.is_sound for other in results) == 1:
+                if len(faults) > 1 and [other for other in results if other.is_sound] == [row]:
                     faults = [f"all {len(row.faults)}{' other' * (len(results) > 1)} faults"]
                 cells = [[(words.OUTCOMES[outcome][0], outcome)] for outcome in row.outcomes]
                 rows += stacked([[(f" {text}", "") for text in faults], *cells])

@@ -12,6 +12,7 @@ from faultfs.engine.publish import publish
 from faultfs.faults import FAULTS
 from faultfs.report import words
 from faultfs.report.answers import answers, for_mode
+from faultfs.report.grid import grid
 from faultfs.report.junit import junit
 from faultfs.report.markdown import markdown
 from faultfs.report.progress import progress
@@ -171,10 +172,10 @@ def test_an_answer_names_the_file_system_as_the_place_and_not_as_the_culprit():
 def test_each_value_of_a_parameter_has_an_answer():
     outcomes = {("n=1", "ext4"): "pass", ("n=1", "xfs"): "pass", ("n=2", "ext4"): "pass"}
     outcomes["n=2", "xfs"] = "lost"
-    grid = [
+    cells = [
         Cell(mode=m, model=x, fault="power", outcome=o, states=1) for (m, x), o in outcomes.items()
     ]
-    report = run_report(finding(), grid=grid, modes={"n=1": Mode(), "n=2": Mode()})
+    report = run_report(finding(), grid=cells, modes={"n=1": Mode(), "n=2": Mode()})
     assert {
         "n=1 No check failed after a power loss.",
         "n=2 Acknowledged data was lost after a power loss (on xfs).",
@@ -311,3 +312,54 @@ def test_a_mode_that_a_failing_run_did_not_finish_gets_no_clean_answer():
     report.grid = [c for c in report.grid if (c.mode, c.fault) != ("group-commit", "eio")]
     assert [answer.outcome for _, answer in answers(report)] == ["lost", "inconclusive", "allowed"]
     assert "Run for longer" not in report_text(report)
+
+
+def without_verdict(report, mode):
+    for cell in report.grid:
+        if cell.mode == mode:
+            cell.outcome = "inconclusive"
+    return report
+
+
+def test_a_mode_does_not_become_the_safest_by_being_tested_less():
+    report = without_verdict(verify_report(), "force-sync")
+    assert "1x is force-sync" in report_text(settled(report))
+
+
+def test_a_fault_that_a_mode_never_met_is_counted_as_having_no_verdict():
+    report = without_verdict(verify_report(), "force-sync")
+    report.grid = [cell for cell in report.grid if cell.fault in ("kill", "power")]
+    assert for_mode(report, "force-sync").sentence == "There is no verdict for 8 faults."
+    assert for_mode(report, "group-commit").sentence.startswith("There is no verdict for 6 faults.")
+
+
+def test_rows_with_no_verdict_fold_and_are_not_called_all_the_faults():
+    report = without_verdict(verify_report(), "force-sync")
+    report.grid[0].outcome = "lost"
+    for cell in report.grid:
+        if (cell.mode, cell.fault) == ("force-sync", "power"):
+            cell.outcome = "pass"
+    assert [len(row.faults) for row in grid(report).modes[0][1]] == [1, 6, 1]
+    assert "all 6" not in report_text(report, verbose=True)
+
+
+def test_a_long_list_of_what_was_not_tested_is_whole_only_in_the_details():
+    report = verify_report()
+    report.scope.not_tested = [f"r{n}(), which never ran" for n in range(30)]
+    assert "not tested r0(), r1(), r2() and 27 more, which never ran" in rows(report_text(report))
+    assert "r29()" in report_text(report, verbose=True)
+    assert "r29()" in markdown(report).partition("What was covered")[2]
+
+
+def test_a_run_that_checked_nothing_claims_no_sample():
+    assert "covered nothing" in rows(report_text(run_report(states_checked=0, grid=[])))
+
+
+def test_a_cell_speaks_only_for_the_states_that_were_checked():
+    assert "ok: Held in every state that was checked." in flat(markdown, verify_report())
+
+
+@pytest.mark.parametrize(("reasons", "times"), [(1, 1), (20, 2)])
+def test_a_verdict_that_has_scrolled_off_the_screen_comes_again(reasons, times):
+    report = settled(run_report(inconclusive=[f"Reason {n}." for n in range(reasons)]))
+    assert report_text(report).count("INCONCLUSIVE") == times
