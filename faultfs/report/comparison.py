@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from faultfs.report.answers import Answer, for_mode
-from faultfs.report.schema import Cost, Mode, Report
+from faultfs.report.schema import Cost, Report
 from faultfs.report.words import figure, line, mode_label
 from faultfs.text import counted
 
@@ -51,7 +51,7 @@ def comparison(report: Report) -> Comparison | None:
         speeds = [_speed(costs, name, safest, threads) for threads in counts]
         label = mode_label(report, name) or "default"
         setting = "" if mode.setting == name else line(mode.setting, 200)
-        rows.append(ModeRow(label, setting, _loss(mode, answer), answer, speeds))
+        rows.append(ModeRow(label, setting, _loss(report, name, answer), answer, speeds))
     footnote = (
         f"Commits a second on the disk under test; 1x is {line(safest, 80) or 'default'}. "
         "99 in 100 commits took at most p99."
@@ -65,11 +65,14 @@ def _harmed_cells(report: Report, mode: str) -> int:
     return sum(c.mode == mode and c.outcome in ("allowed", "lost", "corrupt") for c in report.grid)
 
 
-def _loss(mode: Mode, answer: Answer) -> str:
-    """A mode's bound is a claim, which only a pass supports."""
-    claim = line(mode.bound or mode.promise)
-    if not claim or answer.outcome in ("pass", "allowed"):
+def _loss(report: Report, name: str, answer: Answer) -> str:
+    """A mode's bound is a claim, which only a pass that has cut the power supports."""
+    claim = line(report.modes[name].bound or report.modes[name].promise)
+    if not claim:
         return claim
+    if answer.outcome in ("pass", "allowed"):
+        lost_power = any(c.mode == name and c.fault == "power" and c.states for c in report.grid)
+        return claim if lost_power else f"Promised, but no power loss was tried: {claim}"
     if answer.outcome == "inconclusive":
         return f"Promised, but not shown: {claim}"
     return f"No bound, as this mode failed. It promised: {claim}"

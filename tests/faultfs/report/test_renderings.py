@@ -363,3 +363,19 @@ def test_a_cell_speaks_only_for_the_states_that_were_checked():
 def test_a_verdict_that_has_scrolled_off_the_screen_comes_again(reasons, times):
     report = settled(run_report(inconclusive=[f"Reason {n}." for n in range(reasons)]))
     assert report_text(report).count("INCONCLUSIVE") == times
+
+
+def test_a_bound_is_not_stated_as_fact_if_no_power_loss_was_tried():
+    report = verify_report()
+    report.scope.faults = ["kill"]
+    report.grid = [cell for cell in report.grid if cell.fault == "kill"]
+    text = flat(markdown, report)
+    assert "PASS" in text
+    assert "sync=on | Promised, but no power loss was tried: nothing acknowledged" in text
+
+
+def test_the_faults_and_modes_that_were_not_chosen_are_named_in_plain_words():
+    report = verify_report()
+    report.scope.not_tested = ["mode fast", "fault enospc", "fault eio"]
+    expected = "not tested the mode fast; the faults full disk and I/O error"
+    assert expected in rows(report_text(report))
