@@ -197,12 +197,17 @@ class LogManager(SharedEngine):
         return self.call(lambda _: self._open_transactions.pop(reference, None))
 
     def _roll_back_forgotten(self) -> None:
+        """Each stays on the list until it is rolled back, so an interrupt cannot strand it."""
         with suppress(IndexError):
             while True:
-                if transaction := self.untrack(self._forgotten.popleft()):
+                reference = self._forgotten[0]
+                if transaction := self._open_transactions.get(reference):
                     with suppress(TransactionError):
                         self.submit(Engine.rollback, transaction)
+                if self.untrack(reference):
                     warnings.warn("A transaction was never ended.", ResourceWarning, stacklevel=1)
+                with suppress(ValueError):  # Another thread may have been quicker.
+                    self._forgotten.remove(reference)
 
     # Taking
 

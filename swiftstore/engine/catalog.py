@@ -24,7 +24,6 @@ class Catalog:
 
     def __init__(self, pages: PageFile, header: Header, chunk_entries: int) -> None:
         self._pages = pages
-        self._chunk_entries = chunk_entries
         self.root = header.root
         self.changed = False
         chunks, loose = read_catalog(header, lambda copies: pages.file.read_extent(copies[0]))
@@ -33,9 +32,14 @@ class Catalog:
         for chunk in chunks:
             for entry in chunk.entries:
                 entry.chunk = chunk
-        self._entry_bytes = sum(self.entry_bytes(entry.address) for entry in self.entries())
+        self.set_chunk_entries(chunk_entries)
         self.block_count = sum(run.block_count for run in self.own_runs())
         """What the last checkpoint's catalog takes."""
+
+    def set_chunk_entries(self, count: int) -> None:
+        """For the chunks that are packed from now on."""
+        self._chunk_entries = count
+        self._entry_bytes = sum(self.entry_bytes(entry.address) for entry in self.entries())
 
     def entries(self) -> Iterator[Entry]:
         yield from self._loose

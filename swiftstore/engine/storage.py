@@ -24,6 +24,7 @@ from swiftstore.recovery.tail import Dropped, keep_aside, read_tail
 from swiftstore.settings import Settings
 
 _MAX_SEGMENT_BLOCKS = 32
+_MAX_CHUNK_ENTRIES = 128
 _REPLAY_BATCH_BYTES = 2**15
 
 
@@ -96,7 +97,7 @@ class Storage:
         least_growth = blocks_for(settings.checkpoint_size // 2 + 1)
         self.pages = PageFile(page_file, block_count, least_growth, counters)
         self.cache = Cache(self.pages, settings, counters)
-        chunk_entries = min(max(settings.cache_max_size // 8, 8), 128)
+        chunk_entries = min(max(settings.cache_max_size // 8, 8), _MAX_CHUNK_ENTRIES)
         self.catalog = Catalog(self.pages, header, chunk_entries)
         self.pages.claim(self.catalog.own_runs() + self.catalog.message_runs())
         self.queues = Queues(self.cache, self.catalog, header)
@@ -118,9 +119,16 @@ class Storage:
             self.pages.confirm_size()
         if crashed:
             self.queues.end_replay()
+        self._fit_catalog()
         self.log.resize(log_bytes_for(self._settings))
         self.checkpoint(after_crash=crashed)
         self.log.trim()
+
+    def _fit_catalog(self) -> None:
+        """A smaller cache than before packs smaller chunks, for which no room was reserved."""
+        if self.queues.lanes and self.room.spare() < 0:
+            self.catalog.set_chunk_entries(_MAX_CHUNK_ENTRIES)
+            self.room = Room(self.pages, self.cache, self.catalog, self.queues)
 
     def _settle_headers(self, has_records: bool) -> None:
         """Make sure that the disk holds the checkpoint that was read, and no later one.
