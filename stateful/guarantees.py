@@ -23,9 +23,8 @@ GUARANTEES = {
 }
 
 DAMAGE_LIMIT = (
-    "Damage at rest has two limits. Harm to log records that were never synced, or whose sync mark "
-    "is lost too, looks like a torn last write: those commits are dropped, not refused. And the "
-    "loss of both copies of the newest header can cost the last checkpoint."
+    "Damage at rest may cost commits, and no check fails then, if it hits log records that no sync "
+    "mark vouches for, or both copies of the newest header."
 )
 
 

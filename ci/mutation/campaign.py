@@ -4,6 +4,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from itertools import filterfalse
 from pathlib import Path
 from random import Random
 
@@ -48,17 +49,18 @@ class Campaign:
     def run(
         self, mutants: Sequence[Mutant], is_harmless: Callable[[Mutant], bool], *, grouped: bool
     ) -> None:
-        """Each meets one example alone. Those that may do harm go on to all that reach them."""
+        """Each meets one example alone, and then all that reach it.
+
+        Those that are thought harmless are grouped apart, so that they cannot mask the others.
+        """
         new = [m for m in self._alive(mutants) if m.name not in self.results.passed]
         self._try([([mutant], self._first_for(mutant)) for mutant in new], mutants)
         for start in range(0, self._examples, _ROUND_EXAMPLES):
             span = range(start, min(start + _ROUND_EXAMPLES, self._examples))
-            due = [
-                mutant
-                for mutant in self._alive(mutants)
-                if not (is_harmless(mutant) or self.results.passed[mutant.name].issuperset(span))
-            ]
-            groups = _groups(due, Random(start)) if grouped else zip(due)
+            passed = self.results.passed
+            due = [m for m in self._alive(mutants) if not passed[m.name].issuperset(span)]
+            parts = filter(is_harmless, due), filterfalse(is_harmless, due)
+            groups = [g for part in parts for g in _groups([*part], Random(start), grouped)]
             self._try([(group, span) for group in groups], mutants)
 
     def _first_for(self, mutant: Mutant) -> list[int]:
@@ -87,8 +89,10 @@ class Campaign:
         print(f"{len(self._alive(mutants))} of {len(mutants)} alive", file=sys.stderr, flush=True)
 
 
-def _groups(mutants: list[Mutant], random: Random) -> list[list[Mutant]]:
-    """Few groups, in none of which two mutants change one line."""
+def _groups(mutants: list[Mutant], random: Random, grouped: bool) -> list[list[Mutant]]:
+    """Few groups, in none of which two mutants change one line. Or else one for each."""
+    if not grouped:
+        return [[mutant] for mutant in mutants]
     groups: list[tuple[list[Mutant], set[tuple[str, int]]]] = []
     for mutant in random.sample(mutants, len(mutants)):
         lines = {(mutant.function, line) for line in mutant.lines}

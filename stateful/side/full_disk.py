@@ -1,13 +1,15 @@
 """A full disk refuses puts, and nothing else: no get, rollback, checkpoint or recovery."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 from faultfs import DiskFault, SimDisk, Violation
-from stateful.draws import LONGEST_NAME, NEAR_A_BLOCK
+from stateful.draws import LONGEST_NAME, NEAR_A_BLOCK, STREAM_COMMITS
 from stateful.model import Commit, Put
 from stateful.scratch import ScratchStore, open_sound, require_equal, require_refused
 from stateful.side.shell import Shell
@@ -41,6 +43,8 @@ class Load(NamedTuple):
 LOADS = (
     Load(pages=1024, cache_pages=1024, messages=2560, size=0),  # delivery counts
     Load(pages=128, cache_pages=8, messages=1, size=0, lanes=1000),  # long names
+    Load(pages=256, cache_pages=1024, messages=1, size=0, lanes=1000),  # large catalog nodes
+    Load(pages=256, cache_pages=64, messages=1, size=2000, lanes=4),  # pages written again
     Load(pages=256, cache_pages=2, messages=2, size=2100),  # half-empty blocks
     Load(pages=512, cache_pages=64, messages=1, size=70_000),  # page checksums
 )
@@ -85,11 +89,12 @@ def use_up_the_reserve(load: Load, settings: Settings) -> None:
     with _merely_full():
         counts = _fill(engine, load)
         transaction = engine.begin()
-        for name, count in counts.items():
-            engine.get_many(transaction, name, count)
+        for name, stored in counts.items():
+            engine.get_many(transaction, name, stored)
         engine.rollback(transaction)
         engine.run_interval()
-        engine = open_sound(disk.restart(), settings)
+        smallest_cache = replace(settings, cache_min_size=0, cache_max_size=1)
+        engine = open_sound(disk.restart(), smallest_cache if load.lanes > 1 else settings)
         found = {name: engine.count(name) for name in engine.queue_names()}
         require_equal("What a full disk holds", found, counts, "durable")
         engine.storage.catalog.vacate(0)  # as if each entry had changed
@@ -105,21 +110,22 @@ def _fill(engine: Engine, load: Load) -> dict[str, int]:
     """Whenever a commit is refused, smaller ones follow. Return the messages by queue."""
     counts: dict[str, int] = {}
     messages, size = load.messages, load.size
-    while True:
-        name = f"{len(counts) % load.lanes}{LONGEST_NAME[2:]}" if load.lanes > 1 else "a"
+    for turn in count():
+        name = f"{turn % load.lanes}{LONGEST_NAME[3:]}" if load.lanes > 1 else "a"
         engine.put_many(transaction := engine.begin(), name, [bytes(size)] * messages)
         try:
             engine.commit(transaction)
         except DiskFullError:
             engine.rollback(transaction)
             if messages == 1 and not size:
-                return counts
+                break
             messages, size = max(1, messages // 4), size // 4 if messages == 1 else size
         else:
             counts[name] = counts.get(name, 0) + messages
             engine.run_interval()
-            if messages == 1 and not size and load.lanes == 1:
-                return counts  # thousands more would fit into the last segments' blocks
+            if messages == 1 and not size and turn >= load.lanes:
+                break  # thousands more would fit into the last segments' blocks
+    return counts
 
 
 def call_on_a_full_disk(shell: Shell) -> None:
@@ -189,3 +195,32 @@ def fill_the_log(settings: Settings) -> None:
         with _merely_full():
             store.put([Put("a", bytes(log_bytes - 4 * BLOCK_BYTES + size), 4, None)], wait=False)
             store.engine.sync()
+
+
+def stream_to_the_end_of_the_log(settings: Settings) -> None:
+    """The zeros that are written ahead of small commits must not grow the file either."""
+    settings = replace(settings, checkpoint_size=100_000, initial_page_size=64)
+    store = ScratchStore(SimDisk(), settings)
+    store.disk.inject(DiskFault("capacity"))
+    with _merely_full():
+        for _ in range(STREAM_COMMITS):
+            store.put([Put("a", b"", 4, None)])
+
+
+def fill_to_the_byte(settings: Settings) -> None:
+    """Find the largest message that a full disk accepts. It must be stored like any other."""
+    start = ScratchStore(SimDisk(), replace(settings, initial_page_size=64))
+
+    def is_refused(queue: str, size: int) -> bool:
+        store = start.copy()
+        store.disk.inject(DiskFault("capacity"))
+        with _merely_full():
+            try:
+                store.put([Put(queue, bytes(size), 4, None)])
+            except DiskFullError:
+                return True
+            store.engine.checkpoint()
+        return False
+
+    for queue in ("a", "bb"):
+        bisect(range(len(_PAST_THE_FILE)), False, key=partial(is_refused, queue))

@@ -57,6 +57,7 @@ def interrupt_each_point(shell: Shell, call_name: str, error: BaseException) -> 
                 partial(_move, store, body),
                 [Commit((Put("a", body, 4, None),), first), Commit(returned=first)],
             ),
+            "forget": (partial(_forget, shell), [Commit(returned=first)]),
             "purge": (queue.purge, [Commit(removed=shell.keys(len(queue)))]),
             "checkpoint": (store.checkpoint, []),
             "backup": (partial(store.backup, shell.another_disk()), []),
@@ -93,6 +94,11 @@ def _move(store: Store, body: bytes) -> None:
         transaction.put("a", body)
 
 
+def _forget(shell: Shell) -> None:
+    shell.store.transaction().get("a")
+    shell.collect()
+
+
 def _interrupt(shell: Shell, point: str, call: Callable[[], object]) -> None:
     shell.trap.calls = [point]
     shell.trap.set(0, raising(Interrupt()))
@@ -104,6 +110,7 @@ def go_on_across_a_recovery(shell: Shell) -> None:
     recover = partial(_interrupt, shell, "write", shell.store.checkpoint)
     forgotten, body = shell.store.transaction(), shell.body(9)
     forgotten.get("a")
+    (undone := shell.store.transaction()).put("a", b"of a transaction that is undone")
 
     def bodies() -> Iterator[bytes]:
         recover()
@@ -111,6 +118,7 @@ def go_on_across_a_recovery(shell: Shell) -> None:
 
     shell.queue.put_many(bodies())
     shell.expect(Commit((Put("a", body, 4, None),)))
+    require_refused(TransactionError, "The commit of what a recovery has undone", undone.commit)
     del forgotten
     shell.collect()
     shell.require("A put beside an interrupt has altered the store.")

@@ -11,10 +11,11 @@ from stateful.draws import NEAR_A_BLOCK
 from stateful.hooks import Trap, hooked, raising
 from stateful.model import Put
 from stateful.modes import RECORD_HEAD_BYTES
-from stateful.observation import served_publicly
+from stateful.observation import served_by, served_publicly
 from stateful.scratch import (
     ScratchStore,
     open_or_refuse,
+    open_sound,
     require_equal,
     require_held,
     require_refused,
@@ -71,8 +72,9 @@ def _require_kept(damaged: SimDisk, store: ScratchStore, torn: range) -> None:
         ):
             dropped, number = opened.dropped, served_publicly(opened).last_commit
         kept = disk.snapshot().files().get(dropped.name, b"") if dropped else b""
-        found = dropped and (dropped.commit, dropped.offset, dropped.kept, warning.call_count)
-        expected = number + 1, torn.start, not obstacle, 1
+        said = [str(dropped) in call.args[0] % call.args[1:] for call in warning.call_args_list]
+        found = dropped and (dropped.commit, dropped.offset, dropped.kept, said)
+        expected = number + 1, torn.start, not obstacle, [True]
         require_equal("What is said of a dropped record", found, expected, "honest")
         if dropped and not obstacle:
             is_kept = dropped.size == len(kept) >= len(torn) and log[torn.start :].startswith(kept)
@@ -89,6 +91,21 @@ def _require_kept(damaged: SimDisk, store: ScratchStore, torn: range) -> None:
     require_refused(
         StorageError, opening, lambda: Engine(hooked(disk, fail_the_copy), store.settings)
     )
+
+
+def damage_what_does_not_count(store: ScratchStore) -> None:
+    """A bit flips in the mark, or in the tag of a record that a checkpoint has outdated."""
+    marked, log_end = store.disk.copy(), 3 * BLOCK_BYTES
+    store.engine.checkpoint()
+    bits = [(marked, log_end + byte, 0) for byte in range(RECORD_HEAD_BYTES)]
+    bits += ((store.disk, 2 * BLOCK_BYTES, bit) for bit in range(8))
+    for source, offset, bit in bits:
+        log = (disk := source.copy()).open(LOG_FILE)
+        log.write(offset, bytes([log.read(offset, 1)[0] ^ 1 << bit]))
+        engine = open_sound(disk, store.settings)
+        require_held(served_by(engine), store.version, "honest", "Idle bytes cost a commit.")
+        if source is marked:
+            require_equal("What a damaged mark drops", engine.storage.dropped, None, "honest")
 
 
 def damage_far_from_the_witness(random: Random) -> None:

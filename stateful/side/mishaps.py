@@ -153,13 +153,13 @@ def damage_each_page(store: ScratchStore, random: Random) -> None:
 
 
 def damage_headers(store: ScratchStore, other_id: bytes) -> None:
-    """One or two of the four header blocks are zeroed, or one is that of another store or time."""
+    """One, two or all header blocks are zeroed, or one is that of another store or time."""
     other = ScratchStore(SimDisk(), store.settings, store_id=other_id)
     twin = ScratchStore(SimDisk(), store.settings)  # as if from a copy of this store
     for each in (other, other, twin):
         each.put([Put("b", b"", 4, None)]).engine.checkpoint()
     blocks = [(name, at) for name in (PAGE_FILE, LOG_FILE) for at in (0, BLOCK_BYTES)]
-    zeroed = [*combinations(blocks, 1), *combinations(blocks, 2)]
+    zeroed = [*combinations(blocks, 1), *combinations(blocks, 2), blocks]
     changes = [dict.fromkeys(hit, bytes(BLOCK_BYTES)) for hit in zeroed]
     changes += (
         {(name, at): each.disk.open(name).read(at, BLOCK_BYTES)}

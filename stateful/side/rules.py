@@ -118,6 +118,9 @@ class SideRules(RulesBase):
             store.put([Put("a", self.exact_body(size), 4, None)]).engine.sync()
         for _ in range(2):  # the second start has only the pages
             store.recover()
+        # Tiny records, of which some begin in one read of the log and go on in the next.
+        store = ScratchStore(SimDisk(), replace(settings, checkpoint_size=2**15))
+        large.put_and_recover(store, [[body] for body in _numbers(500)], True)
 
     @engine_rule(seed=_seeds)
     def every_count(self, seed: int) -> None:
@@ -232,6 +235,7 @@ class SideRules(RulesBase):
         for logged in (2, 6):  # the second ends in the log's later half
             log_damage.damage_records(self._new_store(logged), Random(seed), self.body(5000))
         log_damage.damage_far_from_the_witness(Random(seed))
+        log_damage.damage_what_does_not_count(self._new_store(1))
         log_damage.shift_the_witness(Random(seed))
 
     @_at_drawn_sizes
@@ -297,7 +301,9 @@ class SideRules(RulesBase):
     def use_up_the_reserve(self) -> None:
         for load in full_disk.LOADS:
             full_disk.use_up_the_reserve(load, self.store_settings)
+        full_disk.fill_to_the_byte(self.store_settings)
         full_disk.fill_the_log(self.store_settings)
+        full_disk.stream_to_the_end_of_the_log(self.store_settings)
 
     @_at_drawn_sizes
     @engine_rule()
@@ -348,6 +354,7 @@ class SideRules(RulesBase):
     def call_wrongly(self) -> None:
         shell.misuse(self._shell())
         shell.use_defaults(self._shell())
+        shell.create_at_the_sizes_asked_for(self.store_settings)
         shell.fail_in_a_block(self._shell())
         shell.misuse_engine(self._new_store(1))
 
@@ -368,7 +375,7 @@ class SideRules(RulesBase):
         errors = {"get": TimeoutError(), "backup": OSError(errno.EIO, "the handler's own")}
         for name in ("put", "get", "move", "purge", "checkpoint", "backup"):
             interrupts.interrupt_each_point(self._shell(), name, errors.get(name, Interrupt()))
-        for name in ("get", "move"):
+        for name in ("get", "move", "forget"):
             (in_functions := self._shell()).trap.calls = ["function"]
             interrupts.interrupt_each_point(in_functions, name, Interrupt())
         interrupts.go_on_across_a_recovery(self._shell())

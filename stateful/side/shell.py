@@ -4,6 +4,7 @@ import errno
 import pickle
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 from unittest.mock import patch
@@ -23,6 +24,9 @@ from stateful.scratch import (
     require_refused,
 )
 from swiftstore import (
+    BLOCK_BYTES,
+    LOG_FILE,
+    PAGE_BYTES,
     PAGE_FILE,
     ArgumentError,
     BodyTypeError,
@@ -176,6 +180,16 @@ def use_defaults(shell: Shell) -> None:
     names = [store.backup(backups, 1, progress=lambda *step: steps.append(step)) for _ in range(2)]
     require_equal("The backups", (backups.names(), bool(steps)), (names[1:], True), "whole-copies")
     shell.end()
+
+
+def create_at_the_sizes_asked_for(settings: Settings) -> None:
+    """The log is at most 2 MiB larger than its checkpoint size, besides its header."""
+    disk, settings = SimDisk(), replace(settings, initial_page_size=64, checkpoint_size=2**22)
+    with Store(disk, settings, runtime=_Runtime(settings, Trap())) as store:
+        require_equal("What a new store has dropped", store.dropped, None, "honest")
+    sizes = disk.open(PAGE_FILE).size(), disk.open(LOG_FILE).size()
+    expected = 64 * PAGE_BYTES, 2**22 + 2**21 + 2 * BLOCK_BYTES
+    require_equal("The sizes of a new store's files", sizes, expected, "works")
 
 
 def misuse_engine(store: ScratchStore) -> None:

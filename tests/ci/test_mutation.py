@@ -53,8 +53,14 @@ def test_only_the_guilty_member_of_a_group_is_killed(judge):
     assert judge.kills([HARMLESS, HARMFUL], [0]).keys() == {HARMFUL.name}
 
 
-def test_a_mutant_meets_only_the_examples_that_reach_it(judge):
-    assert not judge.kills([replace(HARMFUL, statement=1)], [0])
+def test_a_mutant_meets_only_the_examples_that_reach_it(judge, monkeypatch):
+    reaching = judge.planned[0]
+    monkeypatch.setattr(judge, "planned", [reaching._replace(reached={}), reaching])
+    assert not judge.kills([HARMFUL], [0])
+
+
+def test_a_mutant_that_none_is_seen_to_reach_meets_them_all(judge):
+    assert judge.kills([replace(HARMFUL, statement=1)], [0])
 
 
 def test_a_hang_and_a_run_without_a_verdict_are_told_from_a_finding(judge, monkeypatch):
