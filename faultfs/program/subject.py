@@ -164,7 +164,9 @@ class ProgramSubject(Subject):
         if {"power", "fsync"} & set(options.faults):
             tally.models, tally.devices = list(options.models), [str(options.device)]
         if others := [name for name in FAULTS if name not in options.all_faults]:
-            tally.untested.append(f"the other faults (add --fault {','.join(others)})")
+            # The option replaces the default faults, so the hint must cover those too.
+            hint = "give --fault all,recovery,damage"
+            tally.untested.append(f"the faults {', '.join(others)} ({hint})")
         if program.resume is None:
             tally.untested.append("work after a recovery (add --resume, or resume() to a scenario)")
         if options.focus:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from random import Random
+from types import CodeType
 from typing import Literal
 
 from faultfs.explore import PowerLoss, evict
@@ -34,12 +35,14 @@ class _Process:
         return self.recording.live
 
     def site(self) -> str:
-        """The caller of the disk, and its caller, as the first is often only a thin wrapper."""
+        """The caller of the disk, and its caller. A wrapper of the same call is passed over."""
         if not self.sites:
             return ""
-        frame = sys._getframe(1)
-        while frame.f_back and frame.f_globals.get("__name__") in _DISK_MODULES:
-            frame = frame.f_back
+        frame = called = sys._getframe(1)
+        while frame.f_back and (
+            frame.f_globals.get("__name__") in _DISK_MODULES or _wraps(frame.f_code, called.f_code)
+        ):
+            frame, called = frame.f_back, frame
         frames = [frame]
         if frame.f_back and not frame.f_back.f_globals.get("__name__", "").startswith("faultfs."):
             frames.append(frame.f_back)
@@ -54,6 +57,11 @@ class _Process:
             if outcome.evicts:
                 evict(self.recording)
             raise os_error(outcome.error)
+
+
+def _wraps(outer: CodeType, inner: CodeType) -> bool:
+    """Whether it has the same name and as many arguments. With none, that would say too little."""
+    return outer.co_name == inner.co_name and outer.co_argcount == inner.co_argcount > 1
 
 
 class SimFile:

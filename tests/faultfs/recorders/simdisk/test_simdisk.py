@@ -182,3 +182,18 @@ def test_faults_print_and_refuse_a_call_that_they_cannot_hit():
     assert str(DiskFault("eio", "read", 2, True)) == "read 3 gives EIO, from then on"
     with pytest.raises(ValueError, match="short cannot hit read"):
         DiskFault("short", "read")
+
+
+def test_a_site_passes_over_a_wrapper_of_the_same_call():
+    disk = SimDisk(sites=True)
+    file = disk.open("log", create=True)
+
+    def write(self, offset, data):
+        file.write(offset, data)
+
+    def append():
+        write(None, 0, b"x")
+
+    append()
+    line = append.__code__.co_firstlineno + 1
+    assert disk.trace().ops[-1].site.split(", ")[0].endswith(f".py:{line}")
