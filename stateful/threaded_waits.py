@@ -1,6 +1,7 @@
 """Who waits for whom: commits for their group's sync, and gets for a message."""
 
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,16 @@ from stateful.observation import served_by
 from stateful.scratch import only_synced, open_sound, require_equal, require_refused
 from stateful.threaded_calls import DELAY_SECONDS
 from stateful.threaded_interrupts import Run
-from swiftstore import LOG_FILE, Lock, RealRuntime, Settings, Store, StoreError, TransactionError
+from swiftstore import (
+    LOG_FILE,
+    Lock,
+    Message,
+    RealRuntime,
+    Settings,
+    Store,
+    StoreError,
+    TransactionError,
+)
 
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 5, 0.1
 
@@ -68,6 +78,16 @@ class Waits:
             self._run(call)
             is_prompt = time.monotonic() - began < 2 * DELAY_SECONDS
             require_equal("Whether the expired are removed at once", is_prompt, True, "works")
+        self._store.close()
+
+    def roll_back_together(self) -> None:
+        """Two gets find one forgotten transaction. Its message comes back once."""
+        self._queue.put(b"held")
+        self._store.transaction().get("a")
+        got: list[Message] = []
+        with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+            self._run(*[lambda: got.extend(self._queue.get_many(1))] * 2)
+        require_equal("How often it had come back", [m.delivery_count for m in got], [1], "works")
         self._store.close()
 
     def sync_behind_a_failed_sync(self, is_interrupted: bool) -> None:

@@ -38,13 +38,14 @@ class Load(NamedTuple):
     """In each commit."""
     size: int
     lanes: int = 1
+    log_bytes: int = 2**16
 
 
 LOADS = (
     Load(pages=1024, cache_pages=1024, messages=2560, size=0),  # delivery counts
     Load(pages=128, cache_pages=8, messages=1, size=0, lanes=1000),  # long names
     Load(pages=256, cache_pages=1024, messages=1, size=0, lanes=1000),  # large catalog nodes
-    Load(pages=256, cache_pages=64, messages=1, size=2000, lanes=4),  # pages written again
+    Load(pages=128, cache_pages=64, messages=1, size=700, lanes=4, log_bytes=2**20),  # evictions
     Load(pages=256, cache_pages=2, messages=2, size=2100),  # half-empty blocks
     Load(pages=512, cache_pages=64, messages=1, size=70_000),  # page checksums
 )
@@ -80,7 +81,7 @@ def use_up_the_reserve(load: Load, settings: Settings) -> None:
     settings = replace(
         settings,
         initial_page_size=load.pages,
-        checkpoint_size=2**16,
+        checkpoint_size=load.log_bytes,
         cache_min_size=load.cache_pages // 2,
         cache_max_size=load.cache_pages,
     )

@@ -94,14 +94,14 @@ def _require_kept(damaged: SimDisk, store: ScratchStore, torn: range) -> None:
 
 
 def damage_what_does_not_count(store: ScratchStore) -> None:
-    """A bit flips in the mark, or in the tag of a record that a checkpoint has outdated."""
+    """Bits flip in the mark, or in the tag of a record that a checkpoint has outdated."""
     marked, log_end = store.disk.copy(), 3 * BLOCK_BYTES
     store.engine.checkpoint()
-    bits = [(marked, log_end + byte, 0) for byte in range(RECORD_HEAD_BYTES)]
-    bits += ((store.disk, 2 * BLOCK_BYTES, bit) for bit in range(8))
-    for source, offset, bit in bits:
+    flips = [(marked, log_end + byte, 1) for byte in range(RECORD_HEAD_BYTES)]
+    flips += ((store.disk, 2 * BLOCK_BYTES + _TAG, bits) for bits in range(1, 16))
+    for source, offset, bits in flips:
         log = (disk := source.copy()).open(LOG_FILE)
-        log.write(offset, bytes([log.read(offset, 1)[0] ^ 1 << bit]))
+        log.write(offset, bytes([log.read(offset, 1)[0] ^ bits]))
         engine = open_sound(disk, store.settings)
         require_held(served_by(engine), store.version, "honest", "Idle bytes cost a commit.")
         if source is marked:

@@ -71,3 +71,18 @@ def meet_rare_answers(path: Path) -> None:
         with failing_call(os, "stat", errno.EACCES):
             is_in_place = file.is_in_place()
         require_equal("Whether a removed file is in place", is_in_place, False, "honest")
+
+
+def use_descriptor_zero(path: Path) -> None:
+    """A daemon may have closed its standard input."""
+    disk = RealDisk(path, create=True)
+    # If it is closed already, the first file takes its place.
+    with open(os.devnull), open(os.dup(0)) as saved:
+        os.close(0)
+        try:
+            with closing(disk.open("file", create=True)) as file:
+                file.sync()
+            left = descriptors_of((path / "file").stat())
+        finally:
+            os.dup2(saved.fileno(), 0)
+    require_equal("What is still open", left, [], "honest")

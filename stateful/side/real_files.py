@@ -15,7 +15,12 @@ from unittest.mock import patch
 import swiftstore
 from faultfs import Violation
 from stateful.scratch import require_equal, require_refused
-from stateful.side.real_corners import descriptors_of, meet_rare_answers, use_the_lock
+from stateful.side.real_corners import (
+    descriptors_of,
+    meet_rare_answers,
+    use_descriptor_zero,
+    use_the_lock,
+)
 from stateful.systems import failing_call, on_system
 from swiftstore import (
     LOG_FILE,
@@ -51,6 +56,7 @@ def use_real_files(folder: Path, settings: Settings) -> None:
         with failing_call(os, "stat", errno.EACCES):
             store.sync()
     use_the_lock(folder / "locked")
+    use_descriptor_zero(folder / "daemon")
     meet_rare_answers(folder / "new" / "parents" / "rare")
     _outlived_by_a_child(path, open_at)
     _paths_that_change(path, open_at)

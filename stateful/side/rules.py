@@ -388,7 +388,7 @@ class SideRules(RulesBase):
     def leave_work_open(self) -> None:
         shell.forget_transactions(self._shell())
         shell.forget_the_store(self.store_settings)
-        shell.end_without_warnings(self._shell)
+        shell.warn_of_the_forgotten(self._shell)
         shell.let_time_pass(self._shell())
         shell.set_the_clock_back(self._shell())
         shell.work_during_upkeep(self._shell())

@@ -235,15 +235,16 @@ def forget_the_store(settings: Settings) -> None:
     ScratchStore(disk, settings, version).recover()
 
 
-def end_without_warnings(new_shell: Callable[[], Shell]) -> None:
-    """A transaction or a store that was ended is not taken for a forgotten one."""
+def warn_of_the_forgotten(new_shell: Callable[[], Shell]) -> None:
+    """A forgotten transaction gets one warning. An ended one, or a closed store, gets none."""
     with patch.object(warnings, "warn") as warn:
         shell = new_shell()
         shell.store.transaction().commit()
+        shell.store.transaction()
         shell.queue.get_many(0)
         shell.end()
         del shell
-    require_equal("The warnings of a program that ends all", warn.call_args_list, [], "works")
+    require_equal("The number of warnings", warn.call_count, 1, "works")
 
 
 def write_in_parts(settings: Settings, body: Callable[[int], bytes]) -> None:
