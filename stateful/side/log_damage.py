@@ -14,6 +14,7 @@ from stateful.modes import RECORD_HEAD_BYTES
 from stateful.observation import served_by, served_publicly
 from stateful.scratch import (
     ScratchStore,
+    only_synced,
     open_or_refuse,
     open_sound,
     require_equal,
@@ -71,7 +72,7 @@ def _require_kept(damaged: SimDisk, store: ScratchStore, torn: range) -> None:
             Store(hooked(disk, trap), store.settings) as opened,
         ):
             dropped, number = opened.dropped, served_publicly(opened).last_commit
-        kept = disk.snapshot().files().get(dropped.name, b"") if dropped else b""
+        kept = only_synced(disk).snapshot().files().get(dropped.name, b"") if dropped else b""
         said = [str(dropped) in call.args[0] % call.args[1:] for call in warning.call_args_list]
         found = dropped and (dropped.commit, dropped.offset, dropped.kept, said)
         expected = number + 1, torn.start, not obstacle, [True]
