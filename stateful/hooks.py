@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from swiftstore import Lock
+from stateful.ledger import FIRST_STORE_ID
+from swiftstore import Lock, RealRuntime
 
 Hook = Callable[[str], None]
 """Is given the name of a call before it runs."""
@@ -72,9 +73,20 @@ def raising(error: BaseException) -> Callable[[], None]:
     return action
 
 
-class WatchedLock:
-    """Tells `hook` just before a `with` takes it, and just after that lets go."""
+class WatchedRuntime(RealRuntime):
+    """Calls `at_lock` just before a `with` takes one of its locks, and just after that lets go."""
 
+    def __init__(self, at_lock: Callable[[str, Lock], object]) -> None:
+        self._at_lock = at_lock
+
+    def new_lock(self) -> Lock:
+        return _WatchedLock(super().new_lock(), self._at_lock)
+
+    def random_bytes(self, count: int, /) -> bytes:
+        return FIRST_STORE_ID
+
+
+class _WatchedLock:
     def __init__(self, lock: Lock, hook: Callable[[str, Lock], object]) -> None:
         self.acquire, self.release, self.locked = lock.acquire, lock.release, lock.locked
         self._lock, self._hook = lock, hook

@@ -7,13 +7,12 @@ from itertools import count, product
 from typing import NamedTuple
 
 from faultfs import SimDisk, Violation
-from stateful.hooks import CHANGES, Trap, WatchedLock, hooked
-from stateful.ledger import FIRST_STORE_ID
+from stateful.hooks import CHANGES, Trap, WatchedRuntime, hooked
 from stateful.model import Commit, Put, Version
 from stateful.observation import holds, read_raw, served_by
 from stateful.scratch import ScratchStore, only_synced, open_sound, require_held
 from stateful.threaded_interrupts import Run
-from swiftstore import Lock, RealRuntime, Settings, Store, StoreReader
+from swiftstore import Lock, Settings, Store, StoreReader
 
 _PREEMPTED = ("put", "get", "move", "purge", "delete", "count", "browse")
 _UPKEEP = ("sync", "checkpoint", "back_up", "shrink")
@@ -26,21 +25,16 @@ class _Made(NamedTuple):
     result: object
 
 
-class _Runtime(RealRuntime):
+class _Runtime(WatchedRuntime):
     def __init__(self) -> None:
+        super().__init__(self._note_lock)
         self.trap = Trap((*CHANGES, "read", "lock", "unlock"))
         self.last_used: Lock | None = None
         self.engine_lock: Lock | None = None
 
-    def new_lock(self) -> Lock:
-        return WatchedLock(super().new_lock(), self._at_lock)
-
-    def _at_lock(self, name: str, lock: Lock) -> None:
+    def _note_lock(self, name: str, lock: Lock) -> None:
         self.last_used = lock
         self.point(name)
-
-    def random_bytes(self, count: int, /) -> bytes:
-        return FIRST_STORE_ID
 
     def point(self, name: str) -> None:
         """While the engine is locked, no other call could get anywhere."""

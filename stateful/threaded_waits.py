@@ -8,38 +8,19 @@ from dataclasses import replace
 from functools import partial
 
 from faultfs import DiskFault, SimDisk
-from stateful.hooks import Interrupt, Trap, WatchedLock, hooked, raising
-from stateful.ledger import FIRST_STORE_ID
+from stateful.hooks import Interrupt, Trap, WatchedRuntime, hooked, raising
 from stateful.observation import served_by
 from stateful.scratch import only_synced, open_sound, require_equal, require_refused
 from stateful.threaded_calls import DELAY_SECONDS
 from stateful.threaded_interrupts import Run
-from swiftstore import (
-    LOG_FILE,
-    Lock,
-    Message,
-    RealRuntime,
-    Settings,
-    Store,
-    StoreError,
-    TransactionError,
-)
+from swiftstore import LOG_FILE, Lock, Message, Settings, Store, StoreError, TransactionError
 
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 5, 0.1
 
 
-class _Runtime(RealRuntime):
-    """A thread gives way whenever it lets go of a lock."""
-
-    def new_lock(self) -> Lock:
-        return WatchedLock(super().new_lock(), self._at_lock)
-
-    def _at_lock(self, name: str, lock: Lock) -> None:
-        if name == "unlock":
-            time.sleep(0)
-
-    def random_bytes(self, count: int, /) -> bytes:
-        return FIRST_STORE_ID
+def _give_way_after_unlock(name: str, lock: Lock) -> None:
+    if name == "unlock":
+        time.sleep(0)
 
 
 class Waits:
@@ -47,7 +28,7 @@ class Waits:
 
     def __init__(self, settings: Settings, run: Run) -> None:
         self._disk, self._trap, self._run = SimDisk(), Trap(["sync"]), run
-        runtime = _Runtime()
+        runtime = WatchedRuntime(_give_way_after_unlock)
         runtime.clock = hooked(time, self._trap)
         roomy = replace(settings, initial_page_size=96, checkpoint_size=2**16)
         self._store = Store(hooked(self._disk, self._trap), roomy, runtime=runtime)

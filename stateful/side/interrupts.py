@@ -35,12 +35,14 @@ def _hooking_functions(hook: Hook) -> Iterator[None]:
         if event == "call" and frame.f_globals.get("__name__", "").startswith(_SHELL_MODULES):
             hook("function")
 
-    before = sys.getprofile()
+    if sys.getprofile():  # a profiler that is written in C could not be put back
+        yield
+        return
     sys.setprofile(on_event)
     try:
         yield
     finally:
-        sys.setprofile(before)
+        sys.setprofile(None)
 
 
 def interrupt_each_point(shell: Shell, call_name: str, error: BaseException) -> None:
