@@ -233,6 +233,7 @@ class ThreadedStoreMachine(faultfs.CrashMachine[Store, Seen]):
         new = partial(Waits, self.store_settings, self._run_in_order)
         new().share_syncs()
         new().roll_back_together()
+        new().wake_a_get_for_each_message()
         new().remove_the_expired()
         for is_interrupted in (False, True):
             new().sync_behind_a_failed_sync(is_interrupted)

@@ -103,6 +103,22 @@ class Waits:
             require_equal("Whether an acknowledged put is kept", is_kept, True, "honest")
         self._store.close()
 
+    def wake_a_get_for_each_message(self) -> None:
+        """One commit brings as many messages as there are gets that wait."""
+        began, got = time.monotonic(), list[Message]()
+
+        def get() -> None:
+            got.extend(self._queue.get_many(1, _PATIENCE_SECONDS))
+
+        def put() -> None:
+            time.sleep(_PAUSE_SECONDS)
+            self._queue.put_many([b"one each"] * 3)
+
+        self._run(get, get, get, put)
+        found = len(got), time.monotonic() - began < 1
+        require_equal("Whether each get has a message at once", found, (3, True), "works")
+        self._store.close()
+
     def wake_past_a_get_that_ends(self, how: str) -> None:
         """The first in line times out, is interrupted or is rolled back. The next has its turn."""
         first, second, waited = self._store.transaction(), self._store.transaction(), []

@@ -36,6 +36,7 @@ FOUND_BY = {
     "block-shared-after-idle-sync": "every_sequence",
     "salvage-forgets-flags": "call_the_tools_wrongly",
     "sync-skipped-unless-renamed": "fail_real_calls",
+    "one-get-woken": "wait_in_turn",
     "sync-noted-outside-lock": "preempt_each_call",
 }
 
