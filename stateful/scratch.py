@@ -184,6 +184,13 @@ def open_sound(disk: SimDisk, settings: Settings, store_id: bytes = FIRST_STORE_
 
 def open_or_refuse(disk: SimDisk, settings: Settings, *damaged: str) -> Holdings | None:
     """None for a refusal, which must give a place, and name one of the `damaged` files if given."""
+    found = _served_or_refusal(disk, settings, damaged)
+    return None if isinstance(found, DamageError) else found
+
+
+def _served_or_refusal(
+    disk: SimDisk, settings: Settings, damaged: Sequence[str]
+) -> Holdings | DamageError:
     before = disk.copy()
     try:
         return served_by(Engine(disk, settings))
@@ -195,16 +202,13 @@ def open_or_refuse(disk: SimDisk, settings: Settings, *damaged: str) -> Holdings
         )
         if not (is_placed and refusal.problem and is_named):
             raise Violation("honest", f"The error does not name the damage: {refusal}") from refusal
-        return None
+        return refusal
 
 
 def require_blamed(disk: SimDisk, settings: Settings, name: str, offset: int) -> None:
     """The store must refuse these files, and point at this place."""
-    place = None
-    try:
-        Engine(disk, settings)
-    except DamageError as refusal:
-        place = refusal.file, refusal.offset
+    found = _served_or_refusal(disk, settings, [name])
+    place = (found.file, found.offset) if isinstance(found, DamageError) else None
     require_equal("The place of the damage", place, (name, offset), "honest")
 
 
