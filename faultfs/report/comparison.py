@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from faultfs.report.answers import Answer, for_mode
-from faultfs.report.schema import Cost, Report
+from faultfs.report.schema import HARMED, Cost, Report
 from faultfs.report.words import figure, line, mode_label
 from faultfs.text import counted
 
@@ -62,7 +62,7 @@ def comparison(report: Report) -> Comparison | None:
 
 def _harmed_cells(report: Report, mode: str) -> int:
     """A cell with no verdict does not count, or the least tested mode would seem the safest."""
-    return sum(c.mode == mode and c.outcome in ("allowed", "lost", "corrupt") for c in report.grid)
+    return sum(c.mode == mode and c.outcome in HARMED for c in report.grid)
 
 
 def _loss(report: Report, name: str, answer: Answer) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from faultfs.faults import rank
-from faultfs.report.schema import Cell, Finding, Outcome, Report
+from faultfs.report.schema import HARMED, Cell, Finding, Outcome, Report
 from faultfs.report.verdict import worst
 from faultfs.report.words import OUTCOMES, capitalised, fault_name, line, mode_label
 
@@ -97,7 +97,7 @@ def _folded(rows: list[Row]) -> list[Row]:
     harmed: list[Row] = []
     alike: dict[tuple[Outcome, ...], Row] = {}
     for row in rows:
-        if set(row.outcomes) & {"allowed", "lost", "corrupt"}:
+        if HARMED.intersection(row.outcomes):
             harmed.append(row)
         elif (first := alike.setdefault(tuple(row.outcomes), row)) is not row:
             first.faults.extend(row.faults)

@@ -13,6 +13,8 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 Kind = Literal["lost", "corrupt"]
 Outcome = Literal["pass", "allowed", "lost", "corrupt", "inconclusive", "unchecked"]
 """`allowed` is a loss that the mode permits. `unchecked` was never evaluated."""
+HARMED: frozenset[Outcome] = frozenset({"allowed", "lost", "corrupt"})
+"""Those in which data was seen to be lost or wrong."""
 OperationFate = Literal["durable", "kept", "lost", "torn", "garbled", "failed", "later", ""]
 """`durable` was synced, `kept` was not and survived, `later` lies past the cut."""
 
