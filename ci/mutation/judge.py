@@ -62,8 +62,8 @@ class Judge:
 
     def _may_reach(self, example: int, mutant: Mutant) -> bool:
         """What no example is seen to reach may still run in a child process of any."""
-        is_seen = any(each.reaches(mutant) for each in self.planned)
-        return self.planned[example].reaches(mutant) or not is_seen
+        planned = self.planned
+        return planned[example].reaches(mutant) or not any(each.reaches(mutant) for each in planned)
 
     def _bisect(self, group: Sequence[Mutant], example: int) -> dict[str, Kill] | None:
         """None if the group passes."""

@@ -165,7 +165,7 @@ def call_on_a_full_disk(shell: Shell) -> None:
 
 def put_after_gets(shell: Shell) -> None:
     """What gets have freed is room for puts again, once no backup needs it."""
-    shell.queue.put(_PAST_THE_FILE[: 4 * len(_SOME_PAGES)])
+    shell.queue.put(4 * _SOME_PAGES)
     shell.disk.inject(DiskFault("capacity"))
     put = partial(shell.queue.put, _SOME_PAGES)
 

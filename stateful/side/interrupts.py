@@ -11,7 +11,7 @@ from types import FrameType
 
 import swiftstore
 from faultfs import Violation
-from stateful.hooks import Hook, Interrupt, raising
+from stateful.hooks import Interrupt, Trap, raising
 from stateful.model import Commit, Put
 from stateful.scratch import require_equal, require_refused
 from stateful.side.shell import Shell
@@ -28,14 +28,15 @@ def _from_a_signal_handler(error: BaseException) -> Callable[[], None]:
 
 
 @contextmanager
-def _hooking_functions(hook: Hook) -> Iterator[None]:
+def _trapping_functions(trap: Trap) -> Iterator[None]:
     """Python also runs a signal's handler where a function begins."""
 
     def on_event(frame: FrameType, event: str, _: object) -> None:
         if event == "call" and frame.f_globals.get("__name__", "").startswith(_SHELL_MODULES):
-            hook("function")
+            trap("function")
 
-    if sys.getprofile():  # a profiler that is written in C could not be put back
+    # A profiler that is written in C could not be put back.
+    if "function" not in trap.calls or sys.getprofile():
         yield
         return
     sys.setprofile(on_event)
@@ -60,7 +61,7 @@ def interrupt_each_point(shell: Shell, call_name: str, error: BaseException) -> 
                 [Commit((Put("a", body, 4, None),), first), Commit(returned=first)],
             ),
             "forget": (partial(_forget, shell), [Commit(returned=first)]),
-            "purge": (queue.purge, [Commit(removed=shell.keys(len(queue)))]),
+            "purge": (queue.purge, [Commit(removed=shell.keys(len(shell.version.queues["a"])))]),
             "checkpoint": (store.checkpoint, []),
             "backup": (partial(store.backup, shell.another_disk()), []),
         }
@@ -69,7 +70,7 @@ def interrupt_each_point(shell: Shell, call_name: str, error: BaseException) -> 
             skipped, raising(error) if type(error) is not OSError else _from_a_signal_handler(error)
         )
         try:
-            with _hooking_functions(shell.trap):
+            with _trapping_functions(shell.trap):
                 call()
         except type(error) as raised:
             require_equal("The interrupt that came out", raised, error)

@@ -38,12 +38,13 @@ def damage_records(store: ScratchStore, random: Random, body: bytes) -> None:
     with StoreReader(store.disk) as reader:
         records = list(reader.log_records())
     for hit in combinations(records, 2):
+        if hit[0] is records[-2]:  # no witness would be left
+            continue
         disk = store.disk.copy()
         for record in hit:
             flip(disk.open(LOG_FILE), record.offset + RECORD_HEAD_BYTES, random)
-        if hit[0] is not records[-2]:  # or no witness would be left
-            found = open_or_refuse(disk, store.settings, LOG_FILE)
-            require_equal("What a log with two damaged records serves", found, None, "honest")
+        found = open_or_refuse(disk, store.settings, LOG_FILE)
+        require_equal("What a log with two damaged records serves", found, None, "honest")
     for record in records[:1] + records[-2:]:
         for inside in (_TAG, _LENGTH, _ORDINAL, random.randrange(RECORD_HEAD_BYTES, record.size)):
             disk, is_last = store.disk.copy(), record is records[-1]
