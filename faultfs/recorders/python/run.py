@@ -12,8 +12,6 @@ from collections import defaultdict
 from pathlib import Path
 from typing import IO, Any
 
-import psutil
-
 from faultfs import processes as processes
 from faultfs.errors import UsageError
 from faultfs.recorders import Job, Recorded, Workload
@@ -28,6 +26,7 @@ from faultfs.recorders.outside import (
 )
 from faultfs.recorders.python import redirect
 from faultfs.recorders.python.faults import Faults
+from faultfs.recorders.python.inherited import InheritedFiles
 from faultfs.recorders.python.landlock import allow_changes_only_below
 from faultfs.recorders.python.native_use import NativeUse
 from faultfs.recorders.python.state import Process, cannot_follow
@@ -54,7 +53,7 @@ def record(job: Job) -> Recorded:
     root = os.path.realpath(job.root)
     environment = processes.environment(Path(root))
     acls = default_acls(job.base, Path(root))
-    held = {file.path: _stamp(file.path) for file in psutil.Process().open_files()}
+    inherited = InheritedFiles()
     with NativeUse(root) as native_use, tempfile.TemporaryFile() as spool:
         ended = processes.run(
             lambda: _run_workload(job, workload, environment, acls, spool.fileno()),
@@ -73,8 +72,7 @@ def record(job: Job) -> Recorded:
         for path in _made_outside(sent["op"])
         if changed_since(path, started_ns)
     ]
-    # The workload inherits these files' descriptors, which stay real.
-    sent["outside"] += (path for path, stamp in held.items() if _stamp(path) != stamp)
+    sent["outside"] += inherited.changed()
     base = Tree(job.base.nodes | dict(sent["base"]))
     whole = Trace(base, sent["op"])
     failure = ended.failure
@@ -173,14 +171,6 @@ def _read(spool: IO[bytes]) -> dict[str, list[Any]]:
             sent[topic].append(value)
     except (EOFError, pickle.UnpicklingError):  # a kill can cut the last one short
         return sent
-
-
-def _stamp(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ctime_ns, status.st_size
 
 
 def _made_outside(ops: list[Op]) -> list[str]:
