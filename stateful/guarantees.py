@@ -11,21 +11,23 @@ from swiftstore import BLOCK_BYTES, LOG_FILE, PAGE_FILE, DamageError, StoreReade
 
 _MARK_BYTES = 33
 
+DAMAGE_LIMIT = (
+    "Damage at rest may cost commits if it hits log records that no sync mark vouches for, or both "
+    "copies of the newest header."
+)
+
 GUARANTEES = {
     "opens": "After any crash the store opens with no manual step, on a disk that works.",
     "atomic": "A transaction is wholly there or wholly absent, across queues.",
     "prefix": "The queues hold just what the commits up to some point left, with no gap.",
-    "durable": "Every acknowledged commit is still there, within the mode's promise.",
+    "durable": (
+        f"Every acknowledged commit is still there, within the mode's promise. {DAMAGE_LIMIT}"
+    ),
     "stable": "What one recovery has shown, no later crash takes back.",
     "sound-files": "The raw files hold what the model holds; each page has one owner or is free.",
     "honest": "No commit is acknowledged falsely after a disk error; damage is never served.",
     "whole-copies": "A backup or a salvage is whole or absent, and never costs an older one.",
 }
-
-DAMAGE_LIMIT = (
-    "Damage at rest may cost commits, and no check fails then, if it hits log records that no sync "
-    "mark vouches for, or both copies of the newest header."
-)
 
 
 def ledger_for(seen: Observation, crash: Aftermath) -> Ledger:
@@ -101,14 +103,14 @@ def _check_durable(seen: Observation, ledger: Ledger, crash: Aftermath) -> Loss 
         raise Violation("durable", "Another store has taken this one's place.", kind="lost")
     if number >= ledger.acknowledged:
         return None
-    if _looks_torn(number + 1, ledger, crash):
+    looks_torn = _looks_torn(number + 1, ledger, crash)
+    if looks_torn:
         _check_kept_aside(seen, crash)
-        return None
     # A failed sync can cost unsynced writes as a power loss does.
     cache_lost = crash.power_lost or (crash.fault is not None and crash.fault.kind == "fsync")
     floor = ledger.durable if cache_lost else ledger.acknowledged
     recovered = store_text(*seen.served)
-    if number >= floor:
+    if looks_torn or number >= floor:
         expected = store_text(ledger.acknowledged, ledger.at(ledger.acknowledged).queues)
         return Loss(ledger.acknowledged - number, expected=expected, recovered=recovered)
     if crash.damage:

@@ -16,7 +16,7 @@ from stateful.base import engine_rule
 from stateful.copies import GENERATIONS_KEPT, judge_copies
 from stateful.depth_rules import DepthRules
 from stateful.driver import Driver, Transaction
-from stateful.guarantees import DAMAGE_LIMIT, GUARANTEES, judge, judge_refusal, ledger_for
+from stateful.guarantees import GUARANTEES, judge, judge_refusal, ledger_for
 from stateful.ledger import FIRST_STORE_ID, SALVAGED, Ledger
 from stateful.observation import Observation, observe, require_reported, served_by, served_publicly
 from stateful.phases import PHASES, marking
@@ -45,7 +45,7 @@ class SwiftStoreMachine(PublicRules, DepthRules, SideRules):
         *("-swiftstore.cli", "-swiftstore.tools.bench"),
         *("-swiftstore.settings", "-swiftstore.routerconfig"),
     )
-    notes = ("It is SwiftStore that was tested, not SwiftMQ.", DAMAGE_LIMIT)
+    notes = ("It is SwiftStore that was tested, not SwiftMQ.",)
     weights: ClassVar[Mapping[str, float]] = {
         "put": 5,
         "get": 4,

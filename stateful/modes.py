@@ -33,7 +33,7 @@ def modes_at(settings: Settings) -> dict[str, Mode]:
     delay_ms, log_bytes = settings.group_commit_delay or _DELAY_MS, settings.checkpoint_size
     # A checkpoint begins once the log has passed its size, so one more write can lie beyond that.
     most = f"{log_bytes:,} bytes of log, or {log_bytes // RECORD_HEAD_BYTES:,} commits"
-    none = "In a crash, nothing acknowledged: 0 commits, 0 bytes."
+    none = "In any crash: 0 commits, 0 bytes."
     return {
         "force-sync": Mode(_NO_LOSS, setting='force-sync="true"', bound=none),
         "group-commit": Mode(
@@ -42,7 +42,7 @@ def modes_at(settings: Settings) -> dict[str, Mode]:
         "no-sync": Mode(
             _NO_SYNC_PROMISE,
             setting='force-sync="false"',
-            bound=f"Power loss or failed sync: up to {most}, plus one write. Kill: none.",
+            bound=f"Power loss or failed sync: {most}, plus one write. Kill: none.",
         ),
     }
 

@@ -243,7 +243,8 @@ def event_words(
     op = operations[culprit + (culprit >= crash.cut)]
     text = op.text.partition(" (")[0]
     is_named = file == op.file or "*" in file or text.endswith(f" {file}")
-    place = ", ".join(filter(None, (op.file if is_named else f"{op.file}, as {file}", op.site)))
+    name = op.file if is_named else f"{op.file}, also named {file}"
+    place = ", ".join(filter(None, (name, op.site)))
     words = f"`{text}`" + (f" ({place})" if place else "")
     if not (lost_count and crash.fault == "power"):
         return f"after a crash {'inside' if crash.partial else 'right after'} {words}"

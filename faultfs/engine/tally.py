@@ -244,6 +244,7 @@ def _joined_mode(old: Mode | None, new: Mode) -> Mode:
     return replace(
         old,
         acked_lost_max=max(old.acked_lost_max, new.acked_lost_max),
+        damaged_states_lost=old.damaged_states_lost + new.damaged_states_lost,
         # Costs are compared across modes, so they are not averaged over different machines.
         costs=old.costs or new.costs,
         phases=new.phases | phases,

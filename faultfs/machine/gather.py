@@ -179,17 +179,10 @@ class Gatherer:
             tally.models += [spec.model] * (spec.model not in tally.models)
             tally.devices += [str(spec.device)] * (str(spec.device) not in tally.devices)
             tally.evidence[f"model {spec.model}"] = _SEEN
-        self._lost(swept.commits_lost_max)
-        for guarantee, steps in swept.allowed.items():
-            # A kill in the recovery from a power loss finds gone what that loss has taken.
-            crashes = (step.cut.crash.fault for step in steps() if step.cut)
-            by_power = "power" in crashes and "power" in self.job.faults
-            tally.count(
-                Place(runner.mode, "power" if by_power else fault, "", guarantee), "allowed"
-            )
-            is_plain = fault in ("kill", "power") and not any(s.fault for s in history.steps)
-            if self.loss is None and is_plain:
-                self.loss = steps()
+        if spec.fault == "damage":
+            self._count_damage_losses(swept)
+        else:
+            self._count_crash_losses(history, swept, fault)
         unexplained = swept.failing.copy()
         for each in swept.traced():
             unexplained[each.symptom] -= (states := each.cause.states.total())
@@ -200,6 +193,24 @@ class Gatherer:
         tally.caps += swept.tally.caps
         if self.job.keeps_symptoms:  # a baseline may excuse the rest, but nothing excuses these
             tally.doubts += swept.tally.caps
+
+    def _count_crash_losses(self, history: History, swept: CycleSweep, fault: str) -> None:
+        self._lost(swept.commits_lost_max)
+        for guarantee, steps in swept.allowed.items():
+            # A kill in the recovery from a power loss finds gone what that loss has taken.
+            crashes = (step.cut.crash.fault for step in steps() if step.cut)
+            by_power = "power" in crashes and "power" in self.job.faults
+            place = Place(self.runner.mode, "power" if by_power else fault, "", guarantee)
+            self._tally.count(place, "allowed")
+            is_plain = fault in ("kill", "power") and not any(s.fault for s in history.steps)
+            if self.loss is None and is_plain:
+                self.loss = steps()
+
+    def _count_damage_losses(self, swept: CycleSweep) -> None:
+        """These stay apart, since a mode's bound is on what a crash can take."""
+        self._mode.damaged_states_lost += len(swept.lossy_digests)
+        for guarantee in swept.allowed:
+            self._tally.count(Place(self.runner.mode, "damage", "", guarantee), "allowed")
 
     def _phases_tried(self, history: History, swept: CycleSweep, fault: str) -> set[str]:
         cycles = history.journal.cycles

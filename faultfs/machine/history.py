@@ -286,7 +286,9 @@ class History:
         if isinstance(verdict, Exception):
             self.failure, self._judged = verdict, (recovered, crash)
         elif verdict:
-            self.loss, self.commits_lost_max = verdict, max(self.commits_lost_max, verdict.commits)
+            self.loss = verdict
+            if not crash.damage:
+                self.commits_lost_max = max(self.commits_lost_max, verdict.commits)
         if self.failure or crash.damage or isinstance(recovered, Raised):
             self.ended = True
             return

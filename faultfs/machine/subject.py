@@ -16,7 +16,7 @@ from faultfs.engine.run import Run, Subject
 from faultfs.engine.tally import Place
 from faultfs.engine.wrecks import CAN_FAIL
 from faultfs.errors import UsageError
-from faultfs.faults import rank
+from faultfs.faults import named, rank
 from faultfs.machine import probes, source
 from faultfs.machine.companions import Jobs
 from faultfs.machine.examples import challenge_check, run_example
@@ -34,6 +34,7 @@ from faultfs.processes.capacity import cores
 from faultfs.processes.pool import Died
 from faultfs.report.schema import Evidence, Mode, Report, Scope
 from faultfs.report.verdict import run_key
+from faultfs.report.words import listed
 from faultfs.text import counted
 
 DEFAULT_SECONDS, _RECORDED_SECONDS = 20.0, 60.0
@@ -113,12 +114,12 @@ class MachineSubject(Subject):
         tally.exhaustive = False
         tally.modes = {name: self._mode(name) for name in job.modes}
         tally.notes += [*job.machine.notes, *(job.configuration.notes if job.configuration else ())]
-        for noun, known, tried in (
-            ("mode", job.machine.modes, job.modes),
-            ("fault", ALL_FAULTS, (*job.faults, *job.crash_kinds)),
-            ("device", map(str, ALL_DEVICES), list(map(str, job.machine.devices))),
-        ):
-            tally.untested += [f"{noun} {name}" for name in known if name not in tried]
+        if modes := [name for name in job.machine.modes if name not in job.modes]:
+            tally.untested.append(f"the mode{'s' * (len(modes) > 1)} {listed(modes)}")
+        if faults := [name for name in ALL_FAULTS if name not in (*job.faults, *job.crash_kinds)]:
+            tally.untested.append(named(*faults))
+        devices = list(map(str, job.machine.devices))
+        tally.untested += [f"device {each}" for each in ALL_DEVICES if str(each) not in devices]
         if not job.machine.crashes_creation:
             tally.untested.append(
                 "a crash while the store is created (set crashes_creation = True)"

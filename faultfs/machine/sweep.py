@@ -89,6 +89,8 @@ class CycleSweep:
         """A bit for each cut at which a state was judged."""
         self.failing: Counter[Symptom] = Counter()
         self.commits_lost_max = 0
+        self.lossy_digests: set[int] = set()
+        """Of the states with a loss that the mode allows."""
         self.allowed: dict[str, Callable[[], Steps]] = {}
         """By guarantee, the first loss that the mode allowed."""
         self._spec, self._random = spec, random
@@ -121,7 +123,9 @@ class CycleSweep:
         self.commits_lost_max = max(self.commits_lost_max, failure.commits)
         if failure.kind != "allowed":
             self.add(self._crash_of(trial), failure)
-        elif failure.guarantee not in self.allowed:
+            return
+        self.lossy_digests.add(trial.question.digest)
+        if failure.guarantee not in self.allowed:
             steps = partial(self.judge.steps, self._crash_of(trial), trial.question.promise)
             self.allowed[failure.guarantee] = steps
 

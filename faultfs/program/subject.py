@@ -22,7 +22,7 @@ from faultfs.engine.wrecks import challenge
 from faultfs.errors import InconclusiveError
 from faultfs.explore import DEFAULT_LIMIT, Crash
 from faultfs.explore.sampling import grouped, in_turns
-from faultfs.faults import ERRORS, FAULTS
+from faultfs.faults import ERRORS, FAULTS, named
 from faultfs.faults.damage import AtRest, Damages
 from faultfs.processes.capacity import useful_workers
 from faultfs.program import reruns, uncrashed
@@ -166,7 +166,7 @@ class ProgramSubject(Subject):
         if others := [name for name in FAULTS if name not in options.all_faults]:
             # The option replaces the default faults, so the hint must cover those too.
             hint = "give --fault all,recovery,damage"
-            tally.untested.append(f"the faults {', '.join(others)} ({hint})")
+            tally.untested.append(f"other faults ({hint}): {named(*others)}")
         if program.resume is None:
             tally.untested.append("work after a recovery (add --resume, or resume() to a scenario)")
         if options.focus:
@@ -202,12 +202,16 @@ class ProgramSubject(Subject):
                 place, offered, setup, options.focus, options.seed, crashes_follow
             )
             if chosen.left_out:
-                tally.caps.append(f"{chosen.left_out:,} more ways to inject {fault} were left out.")
+                tally.caps.append(
+                    f"{chosen.left_out:,} more ways to inject {named(fault)} were left out."
+                )
             if chosen.first:
                 yield chosen
             else:
                 within = " within --focus" * bool(options.focus)
-                tally.untested.append(f"{fault}: the workload has no call{within} that it can hit")
+                tally.untested.append(
+                    f"{named(fault)}: the workload has no call{within} that it can hit"
+                )
         runs: list[Literal["check", "resume"]] = []
         if RECOVERY in options.all_faults:
             runs.append("check")

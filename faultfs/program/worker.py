@@ -16,7 +16,7 @@ from faultfs.engine.tally import Tally
 from faultfs.engine.words import operations
 from faultfs.errors import InconclusiveError
 from faultfs.explore import Crash, Kill, Space, space_of
-from faultfs.faults import FAULTS
+from faultfs.faults import FAULTS, named
 from faultfs.faults.damage import AtRest
 from faultfs.program import second_life
 from faultfs.program.judge import (
@@ -137,10 +137,12 @@ class _Rerun:
             workspace.record(injection=injection, timeout_seconds=patience_seconds)
         )
         workspace.watch_outside(recorded.changed_outside)
-        missing = f"No call that {place.fault} was aimed at happened again."
+        missing = f"No call that {named(place.fault)} was aimed at happened again."
         tally.need(f"{place.fault} hits a call {place.mode}", Evidence(recorded.injected, missing))
         if not recorded.injected:
-            tally.untested.append(f"{place.fault} at {injection.call}, which did not happen again")
+            tally.untested.append(
+                f"{named(place.fault)} at {injection.call}, which did not happen again"
+            )
             return
         trace, happens = recorded.trace, FAULTS[place.fault].happens
         assert happens is not None

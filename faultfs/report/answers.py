@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from faultfs.faults import NO_FAULT, rank
 from faultfs.report.schema import Cell, Finding, Outcome, Report
 from faultfs.report.verdict import doubts, worst
-from faultfs.report.words import capitalised, fault_in_sentence, listed, mode_label
+from faultfs.report.words import capitalised, fault_in_sentence, fault_name, listed, mode_label
 from faultfs.text import counted
 
 _HARMS: dict[Outcome, str] = {
@@ -25,7 +25,7 @@ class Answer:
 
 
 def answers(report: Report) -> list[tuple[str, Answer]]:
-    """Each answer once, with the modes or file systems for which it holds."""
+    """Each answer once, with the modes or file systems for which it holds, and what damage cost."""
     if report.modes:
         found = {mode_label(report, name): for_mode(report, name) for name in report.modes}
     else:
@@ -34,10 +34,17 @@ def answers(report: Report) -> list[tuple[str, Answer]]:
     names: dict[Answer, list[str]] = {}
     for name, answer in found.items():
         names.setdefault(answer, []).append(name)
-    if len(names) == 1:
-        return [("result", answer) for answer in names]
     where = "" if report.modes else "on "
-    return [(where + listed(group), answer) for answer, group in names.items()]
+    rows = [
+        (where + listed(group) if len(names) > 1 else "result", answer)
+        for answer, group in names.items()
+    ]
+    if any(cell.is_allowed_damage for cell in report.grid):
+        states = sum(mode.damaged_states_lost for mode in report.modes.values())
+        count = f", in {counted(states, 'state')}" * bool(states)  # format 1 has none
+        lost = f"Acknowledged data was lost, as allowed{count}."
+        rows.append((fault_name("damage"), Answer("allowed", lost)))
+    return rows
 
 
 def for_mode(report: Report, name: str) -> Answer:
@@ -53,7 +60,7 @@ def _for_model(report: Report, model: str) -> Answer:
 
 def _answer(report: Report, cells: list[Cell], findings: list[Finding], lost: int) -> Answer:
     cells = [c for c in cells if c.outcome != "unchecked" and (c.states or c.outcome != "pass")]
-    seen = [(cell.fault, cell.outcome) for cell in cells]
+    seen = [(cell.fault, "pass" if cell.is_allowed_damage else cell.outcome) for cell in cells]
     seen += [(finding.fault, finding.kind) for finding in findings]
     if not seen:
         return Answer("inconclusive", "No crash state was checked.")
@@ -73,7 +80,7 @@ def _answer(report: Report, cells: list[Cell], findings: list[Finding], lost: in
         elif named := [fault_in_sentence(f) + _only_on(cells, f, outcome) for f in faults]:
             clauses.append(phrase.format(listed(named, "or")))
     if overall == "allowed" and lost:
-        clauses.append(f"the worst state of this run lost {counted(lost, 'commit')}")
+        clauses.append(f"the worst state seen lost {counted(lost, 'commit')}")
     if sound := [fault for fault in by_fault if by_fault[fault] == "pass"]:
         clauses.append(f"no check failed after {_sound(sound, others=bool(clauses))}")
     if overall in ("pass", "allowed") and doubts(report):
@@ -85,7 +92,7 @@ def _answer(report: Report, cells: list[Cell], findings: list[Finding], lost: in
 
 def _sound(faults: list[str], others: bool) -> str:
     if len(faults) > _MAX_NAMED_FAULTS:
-        return f"any of the {len(faults)}{' other' * others} faults"
+        return f"the {len(faults)} other faults" if others else f"any of the {len(faults)} faults"
     return listed(map(fault_in_sentence, faults), "or")
 
 

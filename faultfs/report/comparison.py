@@ -53,8 +53,8 @@ def comparison(report: Report) -> Comparison | None:
         setting = "" if mode.setting == name else line(mode.setting, 200)
         rows.append(ModeRow(label, setting, _loss(report, name, answer), answer, speeds))
     footnote = (
-        f"Commits a second on the disk under test; 1x is {line(safest, 80) or 'default'}. "
-        "99 in 100 commits took at most p99."
+        f"Commits a second on the tested disk; 1x is {line(safest, 80) or 'default'}; "
+        "99% took at most p99."
     )
     threads = [counted(count, "thread") for count in counts]
     return Comparison(threads, rows, footnote if counts else "")
@@ -62,7 +62,8 @@ def comparison(report: Report) -> Comparison | None:
 
 def _harmed_cells(report: Report, mode: str) -> int:
     """A cell with no verdict does not count, or the least tested mode would seem the safest."""
-    return sum(c.mode == mode and c.outcome in HARMED for c in report.grid)
+    cells = (cell for cell in report.grid if cell.mode == mode and not cell.is_allowed_damage)
+    return sum(cell.outcome in HARMED for cell in cells)
 
 
 def _loss(report: Report, name: str, answer: Answer) -> str:

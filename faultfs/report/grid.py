@@ -58,6 +58,8 @@ def finding_behind(report: Report, cell: Cell) -> Finding | None:
 
     A finding is filed under its mildest fault and one mode, so it also explains other cells.
     """
+    if cell.is_allowed_damage:
+        return None
     if cell.outcome == "allowed":
         candidates = [loss for loss in report.allowed_losses if loss.mode == cell.mode]
     else:

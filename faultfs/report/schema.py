@@ -100,6 +100,11 @@ class Cell(Struct, kw_only=True):
     outcome: Outcome
     states: int
 
+    @property
+    def is_allowed_damage(self) -> bool:
+        """Such a loss says nothing about the mode, whose promise is for crashes and errors."""
+        return self.fault == "damage" and self.outcome == "allowed"
+
 
 class Coverage(Struct, kw_only=True, omit_defaults=True):
     """How much of one fault was tried in one mode and model, and how much there is."""
@@ -146,6 +151,8 @@ class Cost(Struct, frozen=True):
 class Mode(Struct, kw_only=True):
     states_checked: int = 0
     acked_lost_max: int = 0
+    damaged_states_lost: int = 0
+    """How many states with damage at rest lost commits, where the machine allows that."""
     promise: str = ""
     """The true bound on loss, in a sentence."""
     setting: str = ""

@@ -107,24 +107,11 @@ def not_tested(report: Report) -> list[str]:
 
 def _left_out(report: Report) -> list[tuple[str, list[str]]]:
     items = [e.missing for e in report.evidence.values() if not (e.seen or e.required)]
-    items += _by_noun(report.scope.not_tested)
+    items += report.scope.not_tested
     states = _states_by_fault(report)
     if missed := [fault_name(fault) for fault in report.scope.faults if not states[fault]]:
         items.append(f"{listed(missed)} (no state reached)")
     return _by_clause(dict.fromkeys(map(line, [*items, *_never_evaluated(report)])))
-
-
-def _by_noun(items: Iterable[str]) -> list[str]:
-    """Items such as `fault eio` and `fault power` become one, in plain words."""
-    names: dict[str, list[str]] = {}
-    others = []
-    for item in items:
-        noun, _, name = item.partition(" ")
-        if noun in ("mode", "fault"):
-            names.setdefault(noun, []).append(fault_name(name) if noun == "fault" else name)
-        else:
-            others.append(item)
-    return [f"the {noun}{'s' * (len(of) > 1)} {listed(of)}" for noun, of in names.items()] + others
 
 
 def _by_clause(items: Iterable[str]) -> list[tuple[str, list[str]]]:

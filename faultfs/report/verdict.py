@@ -6,7 +6,7 @@ from itertools import islice
 from xxhash import xxh3_64_hexdigest
 
 from faultfs import __version__
-from faultfs.faults import rank
+from faultfs.faults import named, rank
 from faultfs.report.baseline import mark_known
 from faultfs.report.schema import Finding, Outcome, Report
 from faultfs.text import counted, duration
@@ -81,14 +81,15 @@ def _never_tried(report: Report) -> Iterator[str]:
         return
     kinds = sum(row.kinds for row in report.coverage)
     tried = kinds - sum(row.kinds - row.kinds_tried for row in short)
-    faults = ", ".join(dict.fromkeys(row.fault for row in short))
+    faults = named(*(row.fault for row in short))
     estimate = "Give it more time."
     if tried:
         seconds, states = (
             spent * kinds / tried for spent in (report.seconds, report.states_checked)
         )
         estimate = f"All would take about {duration(seconds)}, or {states:,.0f} states."
-    yield f"Only {tried:,} of {kinds:,} kinds of state were tried ({faults}). {estimate}"
+    share = f"Only {tried:,} of {kinds:,} kinds of state were tried."
+    yield f"{share} The rest belong to {faults}. {estimate}"
 
 
 def _never_reached(report: Report) -> Iterator[str]:
@@ -96,7 +97,7 @@ def _never_reached(report: Report) -> Iterator[str]:
     for name, mode in report.modes.items() if report.command == "verify" else ():
         where = f" in mode {name}" if name else ""
         if missed := [fault for fault in report.scope.faults if (name, fault) not in reached]:
-            yield f"No state was checked for the fault {', '.join(missed)}{where}. Run for longer."
+            yield f"No state was checked for {named(*missed)}{where}. Run for longer."
         if missed := [phase for phase, cuts in mode.phases.items() if not cuts]:
             yield f"No cut fell in {', '.join(missed)}{where}. Run for longer."
 

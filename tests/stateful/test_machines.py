@@ -1,6 +1,7 @@
 import pytest
 
 import faultfs
+from faultfs.machine.verify import Options, examine
 from stateful.machines import SwiftStoreMachine
 from stateful.phases import PHASES
 from swiftstore.formats.record import HEAD_BYTES
@@ -15,6 +16,14 @@ def test_the_store_keeps_every_guarantee_under_every_fault(mode):
     assert {cell.fault for cell in report.grid} == set(faultfs.ALL_FAULTS)
     assert all(result.phases[phase] for phase in PHASES)
     assert bool(result.acked_lost_max) == bool(report.allowed_losses) == (mode == "no-sync")
+
+
+def test_commits_that_damage_takes_within_its_limit_are_counted():
+    options = Options(modes=["no-sync"], faults=["damage"], examples=6)
+    report, _ = examine(SwiftStoreMachine, options)
+
+    assert not report.findings
+    assert report.modes["no-sync"].damaged_states_lost
 
 
 def test_the_bound_of_no_sync_is_at_the_users_own_log_size(tmp_path):

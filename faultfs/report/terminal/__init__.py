@@ -18,11 +18,13 @@ from faultfs.report.terminal.finding import details, gist, title
 from faultfs.report.terminal.lines import (
     STYLES,
     WIDTH,
+    Layout,
     Line,
     Span,
     columns,
     labelled,
     plain,
+    run_in,
     spaced,
     stacked,
     wrapped,
@@ -91,9 +93,13 @@ class _Text:
         report = self._report
         sections = [*self._findings(), *self.overview(), *self._allowed_losses()]
         lines = [*self.verdict(), *spaced(sections)]
+        is_brief = not (self._verbose or new_findings(report))
+        if is_brief and len(lines) >= _SCREEN_LINES:
+            tight = [*self.verdict(), *self._comparison(), *self._results(run_in)]
+            lines = tight if len(tight) < _SCREEN_LINES else lines
         yield from lines
         # A long report has scrolled by, so the verdict comes again where the eye is.
-        if self._verbose or new_findings(report) or len(lines) >= _SCREEN_LINES:
+        if not is_brief or len(lines) >= _SCREEN_LINES:
             yield from spaced([[self._headline()]])
         if written:
             page = words.file_name(os.path.join(report.folder, PAGE))
@@ -110,8 +116,7 @@ class _Text:
         report, width = self._report, self._width
         if self._verbose or not new_findings(report):
             yield self._comparison()
-        results = [(label, answer.sentence) for label, answer in answers(report)]
-        yield labelled(results, width, "heading") + self._scope()
+        yield self._results(labelled)
         if self._verbose:
             yield self._grid()
             yield labelled(key(report), width)
@@ -180,12 +185,14 @@ class _Text:
         rate = ", ".join(filter(None, [speed.ratio, speed.rate]))
         return [(rate, ""), (speed.p99, "quiet"), *[(speed.syncs, "quiet")] * self._verbose]
 
-    def _scope(self) -> list[Line]:
-        report = self._report
+    def _results(self, layout: Layout) -> list[Line]:
+        report, width = self._report, self._width
+        seen = [(label, answer.sentence) for label, answer in answers(report)]
         rows = [("covered", scope.covered(report))]
         if left_out := [item.removesuffix(".") for item in scope.not_tested(report)]:
             rows.append(("not tested", "; ".join(left_out)))
-        return labelled(rows + [("note", line(note)) for note in report.notes], self._width)
+        rows += [("note", line(note)) for note in report.notes]
+        return layout(seen, width, "heading") + layout(rows, width, "quiet")
 
     def _grid(self) -> list[Line]:
         table = grid(self._report)

@@ -1,12 +1,14 @@
 """Lays text out in lines whose parts have a meaning, and so a colour."""
 
 import textwrap
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 Span = tuple[str, str]
 """Text, and its meaning: a key of `STYLES`, or empty."""
 Line = list[Span]
+Layout = Callable[[Sequence[tuple[str, str]], int, str], list[Line]]
+"""`labelled` or `run_in`."""
 
 WIDTH = 100
 STYLES = {
@@ -49,6 +51,16 @@ def labelled(rows: Sequence[tuple[str, str]], width: int, key: str = "quiet") ->
             label = ""
         for number, part in enumerate(wrapped(text, width - 2 - margin)):
             lines.append([(f"  {'' if number else label:{margin}}", key), (part, "")])
+    return lines
+
+
+def run_in(rows: Sequence[tuple[str, str]], width: int, key: str) -> list[Line]:
+    """Paragraphs that begin with their labels, which takes fewer lines than `labelled`."""
+    lines: list[Line] = []
+    for label, text in rows:
+        first, *rest = wrapped(f"{label}: {text}", width - 3)
+        lines.append([(f"  {first[: len(label)]}", key), (first[len(label) :], "")])
+        lines += [[(f"   {part}", "")] for part in rest]
     return lines
 
 

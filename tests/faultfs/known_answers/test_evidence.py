@@ -284,14 +284,17 @@ def test_a_report_holds_all_that_its_tally_does():
     second.checks["safe"].update([2, 3])
     second.models, second.devices, second.flips = ["xfs", "ext4"], ["disk"], 2
     for tally, lost in ((first, 0), (second, 5)):
-        tally.modes = {"safe": Mode(acked_lost_max=lost, phases={"commit": 1})}
+        tally.modes = {
+            "safe": Mode(acked_lost_max=lost, damaged_states_lost=2, phases={"commit": 1})
+        }
     first.add(second)
     first.add(Tally())
     assert (first.checks_to_first_failure, first.exhaustive) == (4, False)
     report = first.report(HEADING)
     scope = replace(HEADING.scope, histories=2, distinct_states=2, models=["ext4", "xfs"])
     assert (report.scope, report.flips) == (replace(scope, devices=["disk"]), 2)
-    assert report.modes == {"safe": Mode(states_checked=3, acked_lost_max=5, phases={"commit": 2})}
+    safe = Mode(states_checked=3, acked_lost_max=5, damaged_states_lost=4, phases={"commit": 2})
+    assert report.modes == {"safe": safe}
     counts = {"kinds": 2, "kinds_tried": 2, "cuts": 3, "cuts_tried": 3}
     assert report.coverage == [Coverage(mode="safe", fault="power", model="ext4", **counts)]
     assert Tally.of(report).report(HEADING) == report

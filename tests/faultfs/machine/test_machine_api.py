@@ -114,6 +114,35 @@ def test_a_mode_that_allows_loss_passes_and_shows_the_smallest():
     assert "allows" in replay(cases[loss.id], Path("case.json"), Request()).detail
 
 
+def test_a_loss_to_damage_is_counted_apart_from_the_modes_own():
+    class Forgiving(CounterMachine):
+        def open(self):
+            try:
+                return super().open()
+            except OSError:
+                self.disk.remove("value")
+                return super().open()
+
+        def check(self, recovered, crash):
+            if crash.damage:
+                return faultfs.Loss(max(crash.noted[0] - recovered, 0))
+            return super().check(recovered, crash)
+
+    report, _ = run(Forgiving, modes=["safe"], faults=["power", "damage"])
+    mode = report.modes["safe"]
+    assert (report.verdict, mode.acked_lost_max, report.allowed_losses) == ("pass", 0, [])
+    assert [cell.fault for cell in report.grid if cell.outcome == "allowed"] == ["damage"]
+    damaged = max(cell.states for cell in report.grid if cell.fault == "damage")
+    assert 0 < mode.damaged_states_lost < damaged
+
+
+def test_the_faults_and_modes_that_were_not_chosen_are_named_in_plain_words():
+    modes, faults, *_ = run(CounterMachine, modes=["safe"], examples=1)[0].scope.not_tested
+    assert modes == "the mode fast"
+    assert faults.startswith("power loss, ")
+    assert "full disk (enospc), I/O error (eio)" in faults
+
+
 def test_a_configuration_marks_its_mode_and_reaches_histories_and_costs(tmp_path):
     (config := tmp_path / "width").write_text("900")
     report, _ = run(CounterMachine, config=config, costs_in=tmp_path)

@@ -12,7 +12,7 @@ from faultfs.engine.publish import publish
 from faultfs.faults import FAULTS
 from faultfs.report import words
 from faultfs.report.answers import answers, for_mode
-from faultfs.report.grid import grid
+from faultfs.report.grid import finding_behind, grid
 from faultfs.report.junit import junit
 from faultfs.report.markdown import markdown
 from faultfs.report.progress import progress
@@ -182,10 +182,28 @@ def test_each_value_of_a_parameter_has_an_answer():
     } <= set(rows(report_text(settled(report))))
 
 
-def test_a_loss_to_damage_is_not_called_nothing():
+@pytest.mark.parametrize(("states", "count"), [(62, ", in 62 states"), (0, "")])
+def test_a_loss_to_damage_is_shown_and_not_held_against_the_mode(states, count):
     report = verify_report()
-    report.grid.append(Cell(mode="force-sync", fault="damage", outcome="allowed", states=62))
-    assert "lost, as allowed, after damage at rest" in for_mode(report, "force-sync").sentence
+    report.modes["force-sync"].damaged_states_lost = states
+    report.grid.append(
+        cell := Cell(mode="force-sync", fault="damage", outcome="allowed", states=99)
+    )
+    report.allowed_losses[0].mode = "force-sync"
+    text = report_text(settled(report))
+    assert f"damage at rest Acknowledged data was lost, as allowed{count}." in rows(text)
+    assert "1x is force-sync" in text
+    assert finding_behind(report, cell) is None
+
+
+def test_a_pass_that_is_too_long_for_the_screen_is_set_tighter():
+    roomy = report_text(settled(verify_report())).splitlines()
+    notes = [f"Note {number}." for number in range(24 - len(roomy))]
+    tight = report_text(settled(verify_report(notes=notes))).splitlines()
+    assert "" in roomy
+    assert "" not in tight
+    assert len(tight) < 24
+    assert tight[-1] == f"  note: {notes[-1]}"
 
 
 @pytest.mark.parametrize("make", [verify_report, run_report])
@@ -372,10 +390,3 @@ def test_a_bound_is_not_stated_as_fact_if_no_power_loss_was_tried():
     text = flat(markdown, report)
     assert "PASS" in text
     assert "sync=on | Promised, but no power loss was tried: nothing acknowledged" in text
-
-
-def test_the_faults_and_modes_that_were_not_chosen_are_named_in_plain_words():
-    report = verify_report()
-    report.scope.not_tested = ["mode fast", "fault enospc", "fault eio"]
-    expected = "not tested the mode fast; the faults full disk and I/O error"
-    assert expected in rows(report_text(report))
