@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from faultfs.faults import NO_FAULT, rank
 from faultfs.report.schema import Cell, Finding, Outcome, Report
 from faultfs.report.verdict import doubts, worst
-from faultfs.report.words import capitalised, fault_in_sentence, fault_name, listed, mode_label
+from faultfs.report.words import capitalised, fault_in_sentence, listed, mode_label
 from faultfs.text import counted
 
 _HARMS: dict[Outcome, str] = {
@@ -25,7 +25,7 @@ class Answer:
 
 
 def answers(report: Report) -> list[tuple[str, Answer]]:
-    """Each answer once, with the modes or file systems for which it holds, and what damage cost."""
+    """Each answer once, with the modes or file systems for which it holds."""
     if report.modes:
         found = {mode_label(report, name): for_mode(report, name) for name in report.modes}
     else:
@@ -34,17 +34,19 @@ def answers(report: Report) -> list[tuple[str, Answer]]:
     names: dict[Answer, list[str]] = {}
     for name, answer in found.items():
         names.setdefault(answer, []).append(name)
+    if len(names) == 1:
+        return [("result", answer) for answer in names]
     where = "" if report.modes else "on "
-    rows = [
-        (where + listed(group) if len(names) > 1 else "result", answer)
-        for answer, group in names.items()
-    ]
-    if any(cell.is_allowed_damage for cell in report.grid):
-        states = sum(mode.damaged_states_lost for mode in report.modes.values())
-        count = f", in {counted(states, 'state')}" * bool(states)  # format 1 has none
-        lost = f"Acknowledged data was lost, as allowed{count}."
-        rows.append((fault_name("damage"), Answer("allowed", lost)))
-    return rows
+    return [(where + listed(group), answer) for answer, group in names.items()]
+
+
+def damage_losses(report: Report) -> list[tuple[str, str]]:
+    """A labelled line, if damage at rest has cost commits where a guarantee allows that."""
+    if not any(cell.is_allowed_damage for cell in report.grid):
+        return []
+    states = sum(mode.damaged_states_lost for mode in report.modes.values())
+    count = f", in {counted(states, 'damaged state')}" * bool(states)  # format 1 has none
+    return [("damage", f"Acknowledged data was lost, as allowed{count}.")]
 
 
 def for_mode(report: Report, name: str) -> Answer:

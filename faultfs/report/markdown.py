@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from faultfs.report import scope, words
-from faultfs.report.answers import answers
+from faultfs.report.answers import answers, damage_losses
 from faultfs.report.comparison import Speed, comparison
 from faultfs.report.folder import PAGE, SIGNATURE
 from faultfs.report.grid import grid, key
@@ -46,7 +46,7 @@ def _blocks(report: Report) -> Iterator[str]:
     yield from _gists(report)
     yield from _comparison(report)
     rows = [(label, answer.sentence) for label, answer in answers(report)]
-    rows.append(("covered", scope.covered(report)))
+    rows += [*damage_losses(report), ("covered", scope.covered(report))]
     rows += [("not tested", item) for item in scope.not_tested(report)]
     yield _labelled(rows + [("note", note) for note in report.notes])
     yield _folded("Results by fault", [*_grid(report), _labelled(key(report))])

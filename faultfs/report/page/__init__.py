@@ -14,7 +14,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from faultfs.report import scope, words
-from faultfs.report.answers import answers
+from faultfs.report.answers import answers, damage_losses
 from faultfs.report.comparison import comparison
 from faultfs.report.excerpt import excerpt, setup_length
 from faultfs.report.folder import SIGNATURE
@@ -54,6 +54,7 @@ def page(report: Report) -> str:
         setup_length=setup_length,
         excerpt=excerpt,
         answers=answers(report),
+        damage_losses=damage_losses(report),
         signature=Markup(SIGNATURE),
         style=Markup(style),
         script=Markup(script),

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import TextIO
 
 from faultfs.report import scope, words
-from faultfs.report.answers import answers
+from faultfs.report.answers import answers, damage_losses
 from faultfs.report.comparison import Speed, comparison
 from faultfs.report.folder import PAGE
 from faultfs.report.grid import grid, key
@@ -188,7 +188,7 @@ class _Text:
     def _results(self, layout: Layout) -> list[Line]:
         report, width = self._report, self._width
         seen = [(label, answer.sentence) for label, answer in answers(report)]
-        rows = [("covered", scope.covered(report))]
+        rows = [*damage_losses(report), ("covered", scope.covered(report))]
         if left_out := [item.removesuffix(".") for item in scope.not_tested(report)]:
             rows.append(("not tested", "; ".join(left_out)))
         rows += [("note", line(note)) for note in report.notes]

@@ -15,6 +15,7 @@ from faultfs.report.answers import answers, for_mode
 from faultfs.report.grid import finding_behind, grid
 from faultfs.report.junit import junit
 from faultfs.report.markdown import markdown
+from faultfs.report.page import page
 from faultfs.report.progress import progress
 from faultfs.report.schema import Cell, Confirmation, Evidence, Mode, Operation, Step
 from faultfs.report.terminal import finding_text, print_report, report_text
@@ -182,7 +183,7 @@ def test_each_value_of_a_parameter_has_an_answer():
     } <= set(rows(report_text(settled(report))))
 
 
-@pytest.mark.parametrize(("states", "count"), [(62, ", in 62 states"), (0, "")])
+@pytest.mark.parametrize(("states", "count"), [(62, ", in 62 damaged states"), (0, "")])
 def test_a_loss_to_damage_is_shown_and_not_held_against_the_mode(states, count):
     report = verify_report()
     report.modes["force-sync"].damaged_states_lost = states
@@ -191,7 +192,8 @@ def test_a_loss_to_damage_is_shown_and_not_held_against_the_mode(states, count):
     )
     report.allowed_losses[0].mode = "force-sync"
     text = report_text(settled(report))
-    assert f"damage at rest Acknowledged data was lost, as allowed{count}." in rows(text)
+    for rendering in (text, markdown(report), page(report)):
+        assert f"Acknowledged data was lost, as allowed{count}." in rendering.replace("\\", "")
     assert "1x is force-sync" in text
     assert finding_behind(report, cell) is None
 
