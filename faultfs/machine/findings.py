@@ -27,6 +27,7 @@ from faultfs.machine.steps import Step, Steps, fault_of, final_cut, saved
 from faultfs.machine.words import operations_of, step_lines
 from faultfs.report.schema import Finding, Kind
 from faultfs.report.verdict import identity
+from faultfs.report.words import fault_in_sentence
 
 SHRINK_CUT_SHORT = "The shrink was cut short, so the case may hold more than it needs."
 _HANG_SHARE, _SHORTEST_HANG_SECONDS = 0.1, 0.5
@@ -153,6 +154,8 @@ class CaseBuilder:
 
     def _advise(self, runner: Runner, witness: Witness, blame: Blame, finding: Finding) -> None:
         crashes = sum(bool(step.cut) for step in witness.steps)
+        if finding.fault == "short" and blame.harmed:
+            return  # code that ignored the count would hardly need lost writes as well to fail
         # An earlier crash could come just before an added sync, so that would prove nothing.
         if blame.change.aspect in ("error", "damage") or crashes > 1:
             finding.advice = [advice] if (advice := FAULTS[finding.fault].advice) else []
@@ -217,7 +220,7 @@ def case_of(job: Job, runner: Runner, witness: Witness) -> tuple[Case, History, 
         models=[],
         mode=runner.mode,
         guarantee=outcome.guarantee,
-        file="" if allowed else blame.change.file,
+        file="" if allowed else _file_at_fault(steps, blame),
         summary=outcome.summary if allowed else _summary(outcome.summary, history, steps, blame),
         steps=sum(step.rule in runner.rules.rules for step in steps) + crashes - ends_in_crash,
         history=list(lines.values()),
@@ -255,16 +258,30 @@ def _summary(said: str, history: History, steps: Steps, blame: Blame) -> str:
     if aspect == "damage":
         event = f"with {next(s.cut.damage for s in steps if s.cut and s.cut.damage)}"
     elif aspect == "error":
-        fault = next(step.fault.kind for step in steps if step.fault)
+        fault = next(step.fault for step in steps if step.fault)
         place = "the root directory" if file == "." else file
-        event = f"when a call to {blame.call} ({place}) meets {FAULTS[fault].article} "
-        event = " ".join(f"{event}{FAULTS[fault].title}".split())
+        event = f"when a call to {blame.call} ({place}) meets {fault_in_sentence(fault.kind)}"
+        event += ", as do later ones" * fault.persistent
+        if blame.harmed:
+            event += f", and then {_crash_words(history, steps, blame)}"
     else:
-        culprit = culprit_in(history, steps)
-        assert culprit is not None
-        space, crash, op = culprit
-        event = event_words(file, crash, op, operations(space, crash), len(space.harmed(crash)))
+        event = _crash_words(history, steps, blame)
     return f"{said}{'' if said.endswith('.') else '.'} It happens {event}."
+
+
+def _crash_words(history: History, steps: Steps, blame: Blame) -> str:
+    culprit = culprit_in(history, steps)
+    assert culprit is not None
+    space, crash, op = culprit
+    file, lost_count = blame.by_crash.file, len(space.harmed(crash))
+    return event_words(file, crash, op, operations(space, crash), lost_count)
+
+
+def _file_at_fault(steps: Steps, blame: Blame) -> str:
+    """A lasting error hits many files, so the first says less than what a power loss then takes."""
+    is_lasting = any(step.fault and step.fault.persistent for step in steps)
+    by_crash = is_lasting and blame.harmed and blame.change.aspect == "error"
+    return (blame.by_crash if by_crash else blame.change).file
 
 
 def _run_with_notes(runner: Runner, steps: Steps) -> History:

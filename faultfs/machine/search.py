@@ -5,14 +5,25 @@ from random import Random
 
 from msgspec.structs import replace
 
-from faultfs.explore import Crash
+from faultfs.explore import Crash, space_of
 from faultfs.faults import rank
 from faultfs.machine.blame import Blame, blame_of
+from faultfs.machine.cuts import detach
 from faultfs.machine.history import History
 from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Symptom, Witness, symptom_of
 from faultfs.machine.runner import Runner
-from faultfs.machine.steps import EVICT, IDLE, Cut, Steps, fault_of, final_cut, with_changes
+from faultfs.machine.steps import (
+    EVICT,
+    IDLE,
+    OPEN,
+    Cut,
+    Step,
+    Steps,
+    fault_of,
+    final_cut,
+    with_changes,
+)
 from faultfs.machine.sweep import SweepSpec, Traced, sweep, trace_last_crash
 
 _NEARBY_STATES = {"kill": 16, "power": 16, "damage": 60}
@@ -60,6 +71,26 @@ def with_kills_for_errors(job: Job, runner: Runner, steps: Steps) -> Iterator[St
             # A failed sync is an event, and other failed calls are not.
             for events in (done.events, max(done.events - 1, 0)) if done.restart else ():
                 yield with_changes(steps, index, fault=None, cut=Cut(crash, events))
+
+
+def with_power_loss_before_error(runner: Runner, steps: Steps) -> Iterator[Steps]:
+    """An error may only prolong a risk that a power loss just before it would meet as well."""
+    cut = final_cut(steps)
+    if not (cut and cut.crash.fates and any(step.fault for step in steps)):
+        return
+    history = run_steps(runner, steps[:-1])
+    if not (ending := history.last_crash):
+        return
+    for index, done in enumerate(history.done):
+        cycle = history.journal.cycles[done.cycle]
+        if done.hit and ending in cycle.endings[-1:]:
+            at = done.hit[1].cut
+            span = [each for each in cycle.spans if each.step == index and each.first <= at][-1]
+            crash = detach(space_of(*ending), replace(ending[1], cut=at, reused=()))
+            early = Cut(crash, span.events + at - span.first)
+            step = replace(history.steps[index], fault=None, cut=early)
+            yield *history.steps[:index], step, Step(OPEN)
+            return
 
 
 class Search:

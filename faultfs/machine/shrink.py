@@ -20,7 +20,7 @@ from faultfs.machine.hypothesis_api import Unfit, with_simplest
 from faultfs.machine.job import Job
 from faultfs.machine.outcomes import Witness
 from faultfs.machine.runner import Runner
-from faultfs.machine.search import run_steps, with_kills_for_errors
+from faultfs.machine.search import run_steps, with_kills_for_errors, with_power_loss_before_error
 from faultfs.machine.shrink_values import shrink_values
 from faultfs.machine.simpler_calls import with_simpler_call
 from faultfs.machine.steps import EVICT, OPEN, Step, Steps, fault_of, saved, with_changes
@@ -114,6 +114,7 @@ class _Shrinker:
     def drop_faults(self) -> None:
         self._exhaust(self._fewer_faults)
         self._exhaust(partial(with_kills_for_errors, self._job, self._runner))
+        self._exhaust(partial(with_power_loss_before_error, self._runner))
 
     def replace_faults(self) -> None:
         self._exhaust(self._with_rules_for_faults)

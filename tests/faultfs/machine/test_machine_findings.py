@@ -1,19 +1,37 @@
 """Each fault finds its own bug, and the case is minimal and replays."""
 
+import math
+import struct
+import zlib
 from pathlib import Path
 
 import pytest
+from hypothesis import strategies as st
+from hypothesis.stateful import rule
 from msgspec.structs import replace
 
 from faultfs import Violation, documents
 from faultfs.engine.case import unpack
 from faultfs.engine.replay import Request
+from faultfs.explore import Crash
+from faultfs.explore.state import LOST
+from faultfs.machine import values
+from faultfs.machine.findings import CaseBuilder
+from faultfs.machine.job import Job
 from faultfs.machine.replay import first_crash, replay
 from faultfs.machine.runner import Runner
-from faultfs.machine.search import reproduce
-from faultfs.machine.steps import OPEN, Steps, loaded, saved, with_changes
+from faultfs.machine.search import Search, reproduce
+from faultfs.machine.shrink import without_needless_faults
+from faultfs.machine.steps import OPEN, Cut, Step, Steps, fault_of, loaded, saved, with_changes
 from faultfs.machine.verify import Options, examine
-from tests.faultfs.machine.toys import DamagedMachine, ImpatientMachine, RegisterMachine, broken
+from faultfs.recorders.simdisk import DiskFault
+from tests.faultfs.machine.toys import (
+    DamagedMachine,
+    ImpatientMachine,
+    Register,
+    RegisterMachine,
+    broken,
+)
 
 TestRegister = RegisterMachine.TestCase
 PATH = Path("case.json")
@@ -174,3 +192,54 @@ def test_a_new_failure_does_not_shrink_into_one_that_the_baseline_knows():
     report, _ = examine(Old, Options(examples=6, baseline=baseline))
     assert [f.summary[:12] for f in report.findings if not f.known] == ["The new bug."]
     assert examine(Old, Options(examples=6, baseline=merged))[0].verdict == "pass"
+
+
+class RenamesFirst(Register):
+    def set(self, value):
+        file = self.disk.open("draft", create=True)
+        file.write(0, struct.pack("<I", zlib.crc32(value, 1)) + value)
+        self.disk.rename("draft", "value")
+        self.disk.sync_directory()
+        file.sync()
+        self.value = value
+
+
+def test_an_error_that_only_prolongs_a_risk_is_shrunk_away():
+    class Machine(RegisterMachine):
+        def open(self):
+            return RenamesFirst(self.disk)
+
+    runner = Runner(Machine, "default")
+    failing = Step("set", {"value": values.encode(b"new")}, fault=DiskFault("fsync", "sync", 1))
+    losses = (Crash("power", 0, "posix", fates={-back: LOST}) for back in range(1, 6))
+    tried = (reproduce(runner, loaded((replace(failing, cut=Cut(each)),))) for each in losses)
+    witness = next(each for each in tried if each and each.steps[-2].cut.crash.fates)
+    assert (
+        reproduce(runner, with_changes(witness.steps, len(witness.steps) - 2, fault=None)) is None
+    )
+
+    job = Job(Machine, {}, ("default",), ("power", "fsync"), ("posix",))
+    exactly = Search(job, runner, witness.symptom).exactly
+    assert fault_of(without_needless_faults(job, runner, witness, exactly).steps) == "power"
+
+
+def test_a_lasting_error_before_a_power_loss_names_the_file_that_loses_data():
+    class Machine(RegisterMachine):
+        @rule(value=st.just(b"new"))
+        def set(self, value):
+            notes, written = self.disk.open("notes", create=True), 0
+            while written < 2:
+                written += notes.write(written, b"ab"[written:])
+            super().set(value)
+
+    job = Job(Machine, {}, ("default",), ("power", "short"), ("posix",))
+    fault = DiskFault("short", persistent=True)
+    failing = Step("set", {"value": values.encode(b"new")}, fault=fault)
+    with broken("no-file-sync"):
+        runner = Runner(Machine, "default")
+        losses = (Crash("power", 0, "posix", fates={-back: LOST}) for back in range(1, 6))
+        tried = (reproduce(runner, loaded((replace(failing, cut=Cut(each)),))) for each in losses)
+        witness = next(filter(None, tried))
+        case, _ = CaseBuilder(job, math.inf, shrinks=False).build("id", 0, witness)
+    assert (case.finding.file, case.finding.advice) == ("value", [])
+    assert "(notes) meets a short write, as do later ones, and then if `" in case.finding.summary
