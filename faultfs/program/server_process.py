@@ -17,6 +17,10 @@ _on_death: list[Callable[[], None]] = []
 """One for each watched server. It raises if its own server is the one that has died."""
 _usual_handler: Any = signal.SIG_DFL
 
+_REPEAT_SECONDS = 0.05
+_KILL_SECONDS = 5.0
+"""On a busy host a killed process can take a while to end."""
+
 
 @contextmanager
 def watching(process: "subprocess.Popen[bytes]", on_death: Callable[[], None]) -> Iterator[None]:
@@ -26,11 +30,13 @@ def watching(process: "subprocess.Popen[bytes]", on_death: Callable[[], None]) -
     system calls of native clients whenever any other child exits.
     """
     global _usual_handler
-    main_thread = threading.get_ident()
+    main_thread, left = threading.get_ident(), threading.Event()
 
     def watch() -> None:
-        if process.wait():
+        # A signal that comes just before a call blocks does not interrupt it, so it is repeated.
+        while process.wait() and not left.is_set():
             signal.pthread_kill(main_thread, signal.SIGUSR1)
+            left.wait(_REPEAT_SECONDS)
 
     if signal.getsignal(signal.SIGUSR1) is not _handle:
         _usual_handler = signal.signal(signal.SIGUSR1, _handle)
@@ -40,6 +46,7 @@ def watching(process: "subprocess.Popen[bytes]", on_death: Callable[[], None]) -
     try:
         yield
     finally:
+        left.set()
         _on_death.remove(on_death)
         watcher.join()
         if not _on_death and threading.get_ident() == main_thread:
@@ -68,7 +75,7 @@ def end_tree(process: "subprocess.Popen[bytes]", number: int, patience_seconds: 
         process_tree.kill(each.pid for each in tree if _is_alive(each))
         process.kill()
         process.wait()
-    _wait(lambda: not any(map(_is_alive, tree)), patience_seconds)
+    _wait(lambda: not any(map(_is_alive, tree)), max(patience_seconds, _KILL_SECONDS))
 
 
 def _wait(condition: Callable[[], bool], seconds: float) -> None:

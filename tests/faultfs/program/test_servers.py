@@ -83,7 +83,7 @@ def test_server_that_does_not_start_fails_with_its_log(ending, said, refused):
 
 def test_server_that_is_never_ready_fails_with_the_reason():
     with pytest.raises(ServerFailed, match=r"(?s)not ready.*refused.*listening"):
-        Server(IDLE, ready_seconds=0.3).start()
+        Server(IDLE, ready_seconds=2).start()
 
 
 @pytest.mark.parametrize("caught", [(), (Exception,)])
@@ -98,6 +98,22 @@ def test_death_interrupts_a_client_that_would_wait_for_ever(caught):
     with pytest.raises(ServerFailed, match=r"(?s)died.*signal 6.*listening"):
         work()
     assert signal.getsignal(signal.SIGUSR1) == usual
+
+
+def test_death_interrupts_a_client_that_has_missed_the_first_signal(monkeypatch):
+    senders, reached = [lambda *_: None], []
+    real = signal.pthread_kill
+    monkeypatch.setattr(signal, "pthread_kill", lambda *to: (senders or [real]).pop()(*to))
+
+    def work():
+        with Server(IDLE, ready=STARTED) as server:
+            os.kill(pid_of(server), signal.SIGABRT)
+            time.sleep(20)
+            reached.append("the end of the sleep")
+
+    with pytest.raises(ServerFailed, match="died"):
+        work()
+    assert (senders, reached) == ([], [])
 
 
 def test_stop_reports_a_death_but_not_a_kill():
