@@ -9,10 +9,10 @@ from ci.survey import results
 from ci.survey.catalog import ADAPTERS, FAULTS, ROOT, STORES
 from ci.survey.results import Cell
 from faultfs.engine.case import Case
+from faultfs.report.verdict import NO_STATE_FOR
 
 PAGE = ROOT / "docs/survey.md"
 _MARKED = re.compile(r"(?<=<!-- made by make survey -->\n).*(?=<!-- end -->)", re.DOTALL)
-_NO_STATE = "No state was checked for the fault"
 
 
 def page(folder: Path) -> str:
@@ -47,7 +47,7 @@ def cell_text(cell: Cell | None, fault: str, folder: Path) -> str:
 
 def _outcome(cell: Cell, fault: str, folder: Path) -> str:
     if cell.outcome == "inconclusive":
-        return "inconclusive" + ": no such call" * (_NO_STATE in cell.summary)
+        return "inconclusive" + ": no such call" * (NO_STATE_FOR in cell.summary)
     if cell.outcome in ("ok", "allowed"):
         return f"{'ok' if cell.outcome == 'ok' else 'loses the last'} ({cell.states:,})"
     if cell.needs == "kill" and fault == "power":  # what a kill leaves, a power loss leaves too

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from functools import partial
+from itertools import dropwhile
 
 from msgspec.structs import replace
 
@@ -154,7 +155,7 @@ class CaseBuilder:
 
     def _advise(self, runner: Runner, witness: Witness, blame: Blame, finding: Finding) -> None:
         crashes = sum(bool(step.cut) for step in witness.steps)
-        if finding.fault == "short" and blame.harmed:
+        if finding.fault == "short" and _loses_after_error(witness.steps):
             return  # code that ignored the count would hardly need lost writes as well to fail
         # An earlier crash could come just before an added sync, so that would prove nothing.
         if blame.change.aspect in ("error", "damage") or crashes > 1:
@@ -261,12 +262,18 @@ def _summary(said: str, history: History, steps: Steps, blame: Blame) -> str:
         fault = next(step.fault for step in steps if step.fault)
         place = "the root directory" if file == "." else file
         event = f"when a call to {blame.call} ({place}) meets {fault_in_sentence(fault.kind)}"
-        event += ", as do later ones" * fault.persistent
-        if blame.harmed:
+        event += " that lasts" * fault.persistent
+        if _loses_after_error(steps):
             event += f", and then {_crash_words(history, steps, blame)}"
     else:
         event = _crash_words(history, steps, blame)
     return f"{said}{'' if said.endswith('.') else '.'} It happens {event}."
+
+
+def _loses_after_error(steps: Steps) -> bool:
+    """Whether a power loss takes something in the step of a disk error, or later."""
+    since = dropwhile(lambda step: not step.fault, steps)
+    return any(step.cut and step.cut.crash.fates for step in since)
 
 
 def _crash_words(history: History, steps: Steps, blame: Blame) -> str:
@@ -280,7 +287,7 @@ def _crash_words(history: History, steps: Steps, blame: Blame) -> str:
 def _file_at_fault(steps: Steps, blame: Blame) -> str:
     """A lasting error hits many files, so the first says less than what a power loss then takes."""
     is_lasting = any(step.fault and step.fault.persistent for step in steps)
-    by_crash = is_lasting and blame.harmed and blame.change.aspect == "error"
+    by_crash = is_lasting and _loses_after_error(steps) and blame.change.aspect == "error"
     return (blame.by_crash if by_crash else blame.change).file
 
 

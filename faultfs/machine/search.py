@@ -88,8 +88,8 @@ def with_power_loss_before_error(runner: Runner, steps: Steps) -> Iterator[Steps
             span = [each for each in cycle.spans if each.step == index and each.first <= at][-1]
             crash = detach(space_of(*ending), replace(ending[1], cut=at, reused=()))
             early = Cut(crash, span.events + at - span.first)
-            step = replace(history.steps[index], fault=None, cut=early)
-            yield *history.steps[:index], step, Step(OPEN)
+            *before, last = (replace(step, fault=None) for step in history.steps[: index + 1])
+            yield *before, replace(last, cut=early), Step(OPEN)
             return
 
 

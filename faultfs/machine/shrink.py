@@ -55,7 +55,7 @@ def shrink(
 def without_needless_faults(
     job: Job, runner: Runner, witness: Witness, exactly: Attempt
 ) -> Witness:
-    """Drop errors, crashes and losses, but no steps."""
+    """Drop errors, crashes and losses, and only such steps as go with them."""
     shrinker = _Shrinker(job, runner, witness, exactly, exactly, math.inf)
     if runner.is_slow:
         shrinker.simplify_calls()

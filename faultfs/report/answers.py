@@ -41,12 +41,13 @@ def answers(report: Report) -> list[tuple[str, Answer]]:
 
 
 def damage_losses(report: Report) -> list[tuple[str, str]]:
-    """A labelled line, if damage at rest has cost commits where a guarantee allows that."""
-    if not any(cell.is_allowed_damage for cell in report.grid):
+    """A labelled line, if states with damage at rest have lost commits as a guarantee allows."""
+    if not (modes := dict.fromkeys(cell.mode for cell in report.grid if cell.is_allowed_damage)):
         return []
-    states = sum(mode.damaged_states_lost for mode in report.modes.values())
-    count = f", in {counted(states, 'damaged state')}" * bool(states)  # format 1 has none
-    return [("damage", f"Acknowledged data was lost, as allowed{count}.")]
+    count = sum(mode.damaged_states_lost for mode in report.modes.values())  # 0 in format 1
+    states = counted(count, "damaged state") if count else "Damaged states"
+    where = f", in {listed(modes)}" * (len(report.modes) > 1)
+    return [("damage", f"{states} lost acknowledged data, as allowed{where}.")]
 
 
 def for_mode(report: Report, name: str) -> Answer:

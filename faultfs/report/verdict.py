@@ -16,6 +16,7 @@ _NAMED_SHARDS = 20
 
 STEADY_REPEATS = 12
 """Once a check has been seen to flip, a finding needs this many failures in a row."""
+NO_STATE_FOR = "No state was checked for"
 UNSTEADY = (
     "A state both failed and passed ({}). The check must depend on nothing but the files and the "
     "acknowledgements."
@@ -97,7 +98,7 @@ def _never_reached(report: Report) -> Iterator[str]:
     for name, mode in report.modes.items() if report.command == "verify" else ():
         where = f" in mode {name}" if name else ""
         if missed := [fault for fault in report.scope.faults if (name, fault) not in reached]:
-            yield f"No state was checked for {named(*missed)}{where}. Run for longer."
+            yield f"{NO_STATE_FOR} {named(*missed)}{where}. Run for longer."
         if missed := [phase for phase, cuts in mode.phases.items() if not cuts]:
             yield f"No cut fell in {', '.join(missed)}{where}. Run for longer."
 

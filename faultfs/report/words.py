@@ -17,7 +17,7 @@ _MAX_THREAD_LINES = 60
 
 OUTCOMES = {
     "pass": ("ok", "held in every state that was checked"),
-    "allowed": ("allowed", "acknowledged data was lost, within what the mode promises"),
+    "allowed": ("allowed", "acknowledged data was lost, as the mode or a limit for damage allows"),
     "lost": ("LOST", "the recovered data is sound, but something acknowledged is gone"),
     "corrupt": ("CORRUPT", "the recovered data is wrong, or recovery failed"),
     "inconclusive": ("unsure", "no verdict"),

@@ -6,7 +6,7 @@ from ci.survey.catalog import ADAPTERS, FAULTS, STORES
 from ci.survey.results import Cell, Results, Row
 from faultfs import cli
 from faultfs.engine.case import Case
-from faultfs.report.schema import Confirmation, Mode, Report
+from faultfs.report.schema import Confirmation, Mode, Report, Scope
 from tests.faultfs.report.samples import finding
 
 CELLS = [
@@ -48,6 +48,7 @@ def test_no_saved_file_has_a_path_of_the_computer_that_made_it():
         ({"verdict": "pass"}, "ok (5)"),
         ({"verdict": "pass", "modes": {"m": Mode(acked_lost_max=1)}}, "loses the last (5)"),
         ({"inconclusive": ["A state was not recorded."]}, "inconclusive"),
+        ({"modes": {"m": Mode()}, "scope": Scope(faults=["fsync"])}, "inconclusive: no such call"),
         ({"findings": [finding(kind="lost", fault="power")]}, "lost, not promised"),
         ({"findings": [finding(kind="corrupt", fault="kill")]}, "corrupt, as after a kill"),
         ({"findings": [finding(fault="recovery")]}, "inconclusive: a crash fails first"),

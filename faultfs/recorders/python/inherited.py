@@ -4,9 +4,9 @@ Nothing says which process changed such a file. So the workload is blamed, unles
 the file, or the file is where the output of the whole run goes: others keep printing to that one.
 """
 
-import contextlib
 import fcntl
 import os
+from contextlib import suppress
 
 import psutil
 
@@ -40,9 +40,11 @@ def _stamp(path: str) -> tuple[int, int] | None:
 
 def _output_files() -> set[str]:
     """Those that this process or an ancestor prints to. A workload's own output is a pipe."""
-    this = psutil.Process()
-    paths: set[str] = set()
-    for process in (this, *this.parents()):
-        with contextlib.suppress(psutil.Error):
+    processes, paths = [psutil.Process()], set[str]()
+    with suppress(psutil.Error):  # an ancestor has just ended
+        while parent := processes[-1].parent():
+            processes.append(parent)
+    for process in processes:
+        with suppress(psutil.Error):
             paths.update(file.path for file in process.open_files() if file.fd in _STANDARD_OUTPUTS)
     return paths

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import signal
@@ -221,4 +222,6 @@ def test_ctrl_c_leaves_a_report_and_nothing_else(tmp_path, stuck):
     assert harness.returncode == 130
     assert load_report(Path("faultfs-report")).interrupted
     assert not os.listdir(tmp_path / "scratch")
-    assert not [each for each in family if each.is_running() and each.status() != "zombie"]
+    for each in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            assert each.status() == psutil.STATUS_ZOMBIE

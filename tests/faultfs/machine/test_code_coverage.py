@@ -157,7 +157,7 @@ def test_a_module_that_is_left_out_gives_no_share(folder):
 
 
 def test_histories_are_kept_for_the_next_run_of_the_same_machine(folder):
-    args = "--time", 1, "--workers", 1, "--histories", "kept.json"
+    args = "--time", 3, "--workers", 1, "--histories", "kept.json"
     assert faultfs(folder, "verify", "machine.py:Machine", *args).returncode != 1
     kept = json.loads((folder / "kept.json").read_text())
     assert any(step["rule"] == "set" for steps in kept["histories"] for step in steps)

@@ -242,4 +242,17 @@ def test_a_lasting_error_before_a_power_loss_names_the_file_that_loses_data():
         witness = next(filter(None, tried))
         case, _ = CaseBuilder(job, math.inf, shrinks=False).build("id", 0, witness)
     assert (case.finding.file, case.finding.advice) == ("value", [])
-    assert "(notes) meets a short write, as do later ones, and then if `" in case.finding.summary
+    assert "(notes) meets a short write that lasts, and then if `" in case.finding.summary
+
+
+def test_a_power_loss_before_an_error_is_not_said_to_follow_it():
+    job = Job(RegisterMachine, {}, ("default",), ("power", "short"), ("posix",))
+    plain = Step("set", {"value": values.encode(b"new")})
+    early = replace(plain, cut=Cut(Crash("power", 0, "posix", fates={-1: LOST}), 2))
+    with broken("ignores-count"):
+        steps = early, replace(plain, fault=DiskFault("short"), cut=Cut(Crash("kill", 0)))
+        witness = reproduce(Runner(RegisterMachine, "default"), loaded(steps))
+        case, _ = CaseBuilder(job, math.inf, shrinks=False).build("id", 0, witness)
+    assert any(op.fate == "lost" for op in case.finding.operations)
+    assert case.finding.summary.endswith("meets a short write.")
+    assert "count" in case.finding.advice[0]

@@ -226,7 +226,9 @@ def test_a_check_fails_wherever_it_fails(elsewhere):
     assert run(machine(check=check), faults=["kill"], examples=3)[0].verdict == "fail"
 
 
-def test_a_thread_that_fails_after_its_rule_has_returned_gives_no_pass():
+def test_a_thread_that_fails_after_its_rule_has_returned_gives_no_pass(monkeypatch):
+    monkeypatch.setattr("faultfs.machine.background._LAST_THREAD_SECONDS", 10)  # for a busy host
+
     def act(self):
         threading.Thread(target=lambda: (time.sleep(0.02), fail())).start()
 

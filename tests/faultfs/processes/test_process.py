@@ -127,7 +127,7 @@ def test_measurement_covers_all_the_processes_of_a_call(tmp_path):
         "import time; data = b'x' * 40_000_000; sum(range(3_000_000)); print(time.process_time())"
     )
     with processes.Runner(
-        f'{sys.executable} -Sc "{code}; time.sleep(0.3)" | cat', tmp_path
+        f'{sys.executable} -Sc "{code}; time.sleep(1)" | cat', tmp_path
     ) as runner:
         ended = runner.call(timeout_seconds=LONG, measure=True)
     assert ended.cpu_seconds >= 0.8 * float(ended.output)

@@ -183,7 +183,7 @@ def test_each_value_of_a_parameter_has_an_answer():
     } <= set(rows(report_text(settled(report))))
 
 
-@pytest.mark.parametrize(("states", "count"), [(62, ", in 62 damaged states"), (0, "")])
+@pytest.mark.parametrize(("states", "count"), [(62, "62 damaged"), (0, "Damaged")])
 def test_a_loss_to_damage_is_shown_and_not_held_against_the_mode(states, count):
     report = verify_report()
     report.modes["force-sync"].damaged_states_lost = states
@@ -193,7 +193,7 @@ def test_a_loss_to_damage_is_shown_and_not_held_against_the_mode(states, count):
     report.allowed_losses[0].mode = "force-sync"
     text = report_text(settled(report))
     for rendering in (text, markdown(report), page(report)):
-        assert f"Acknowledged data was lost, as allowed{count}." in rendering.replace("\\", "")
+        assert f"{count} states lost acknowledged data, as allowed, in force-sync." in rendering
     assert "1x is force-sync" in text
     assert finding_behind(report, cell) is None
 
