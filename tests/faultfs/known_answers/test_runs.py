@@ -183,7 +183,7 @@ def test_no_budget_lets_a_bug_pass(seconds, hangs):
 
 def test_a_search_that_was_cut_short_says_how_far_it_came():
     report = report_of(SAFE, run_options={"seconds": 1})
-    assert says(report, "kinds of state were tried")
+    assert says(report, "kinds of state were tried. The rest belong to process kill, power loss.")
     assert "inconclusive" in outcomes(report).values()
     assert not report.scope.exhaustive
     assert report_of(SAFE, run_options={"seconds": 100}).verdict == "pass"
