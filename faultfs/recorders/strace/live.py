@@ -1,6 +1,7 @@
 """A recording that is read while it grows, by a caller that also decides the fate of each call."""
 
 import contextlib
+import errno
 import os
 import select
 import signal
@@ -114,7 +115,8 @@ class LiveRecording:
     def end(self) -> Recorded:
         """Kill its processes, and hold the trace to the real directory."""
         with self._stack:
-            self._injector.decide = lambda *_: None
+            # A dying thread can still carry out a call, whose result strace would not show.
+            self._injector.decide = lambda *_: Outcome(0, errno.ECANCELED)
             self._await_turn()
             for task in {self._attached.pid, *self._interpreter.tasks.by_id}:
                 with contextlib.suppress(ProcessLookupError):
